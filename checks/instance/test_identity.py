@@ -1,0 +1,13 @@
+"""That the node answers, and is what the profile is for."""
+
+from nodeproof import Findings, Node
+
+
+def test_reachable(node: Node, findings: Findings) -> None:
+    """The node answers over SSH, says who it is, and is not another node under a second name."""
+    if node.host.unreachable:
+        findings.add("inconclusive", node.host.unreachable)
+    elif not node.host.hardware & {"gpu", "neuron"}:
+        findings.add("healthy", "no accelerator is expected or found on this node, so none was tested")
+    elif node.host.kind != node.instance_type:
+        findings.add("healthy", "no profile is known for it, so counts are held against the PCI bus and like nodes")

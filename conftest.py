@@ -1,0 +1,13 @@
+"""In the checkout, `pytest --nodes ...` runs the hardware checks, and `pytest` the project's own tests."""
+
+from pathlib import Path
+
+import pytest
+
+CHECKS = Path(__file__).with_name("checks")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    at_the_top = config.invocation_params.dir.resolve() == CHECKS.parent.resolve()
+    if config.getoption("nodes", None) and at_the_top and config.args_source != pytest.Config.ArgsSource.ARGS:
+        config.args = [str(CHECKS)]

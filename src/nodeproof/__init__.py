@@ -1,0 +1,33 @@
+"""Hardware validation for GPU and Trainium clusters, on pytest.
+
+The names in `__all__` are the whole public Python interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nodeproof.engine.findings import Findings
+    from nodeproof.engine.node import Node
+    from nodeproof.model.command import Result
+    from nodeproof.model.verdict import Verdict
+    from nodeproof.plugin.probe import probe
+    from nodeproof.thresholds.schema import Thresholds
+
+__all__ = ["Findings", "Node", "Result", "Thresholds", "Verdict", "probe"]
+
+# pytest imports this package in every project that has it installed, so nothing loads until it is used.
+_HOMES = {
+    "Findings": "engine.findings",
+    "Node": "engine.node",
+    "Result": "model.command",
+    "Thresholds": "thresholds.schema",
+    "Verdict": "model.verdict",
+    "probe": "plugin.probe",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nodeproof' has no attribute {name!r}")
+    return getattr(import_module(f"nodeproof.{_HOMES[name]}"), name)

@@ -1,0 +1,46 @@
+"""The `nodeproof` command and its exit statuses."""
+
+import importlib
+import sys
+import traceback
+
+import click
+
+from nodeproof.model.errors import BadInput
+from nodeproof.model.text import printable
+
+# Each is the function of that name in the module of that name, imported only when it is used.
+_COMMANDS = ("run", "explain", "rejudge", "sim")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"nodeproof.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="nodeproof")
+def nodeproof() -> None:
+    """Hardware validation for GPU and Trainium clusters."""
+
+
+def main() -> int:
+    try:
+        return int(nodeproof.main(standalone_mode=False) or 0)
+    except BadInput as error:
+        print(f"ERROR: {printable(str(error))}", file=sys.stderr)
+        return 4
+    except click.ClickException as error:
+        error.show()
+        return 4
+    except click.Abort:
+        return 2
+    except Exception:
+        traceback.print_exc()
+        return 3

@@ -1,0 +1,23 @@
+"""`nodeproof run`."""
+
+import click
+
+from nodeproof.cli.launch import launch
+from nodeproof.model import shipped
+from nodeproof.plugin.start import Invocation
+
+
+# Only --help: with -h too, click would pick the letter out of an argument such as -khost.
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.option("--nodes", required=True, metavar="SPEC", help="Host ranges, a host file, local, demo or sim:TYPE:COUNT.")
+@click.option("--checks", multiple=True, metavar="DIR", help="A site's checks, to run as well. Repeatable.")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[PYTEST ARGUMENTS] [PATHS]")
+def run(nodes: str, checks: tuple[str, ...], arguments: tuple[str, ...]) -> int:
+    """Test nodes with the built-in checks, in any folder.
+
+    Paths, where given, replace the built-in checks. Every option of `pytest --nodes` applies: --level,
+    --preflight, --ssh-config, --ssh-user, --instance-type, --thresholds, --accept, --expect-nodes, --fail-on,
+    --report-dir, --sim-fault, and pytest's own. `pytest --help` describes them.
+    """
+    invocation = Invocation(default_paths=[str(shipped.CHECKS)], added_paths=list(checks))
+    return launch([f"--nodes={nodes}", *arguments], invocation)

@@ -1,0 +1,234 @@
+"""The controller's side of a run. It keeps the evidence and the outcomes, and holds the barriers.
+
+Each runner, in an xdist worker or in this process, owns one share of the nodes and calls these methods. They
+return at once; a question that must wait for the other runners returns a future.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from nodeproof.engine.evidence import Evidence
+from nodeproof.engine.settings import Settings
+from nodeproof.engine.sources import SavedFiles
+from nodeproof.fleet import profiles
+from nodeproof.fleet.judge import Judgement, judge
+from nodeproof.model.command import Command, Result
+from nodeproof.model.identity import Identity
+from nodeproof.model.plan import Plan
+from nodeproof.model.record import Finding, Outcome, Test
+from nodeproof.model.verdict import Verdict
+from nodeproof.tools.base import HARDWARE, Host
+
+Answer = TypeVar("Answer")
+
+
+class Observer(Protocol):
+    def stage(self, node: str, stage: str) -> None: ...
+
+    def planned(self, hosts: list[Host], plan: Plan) -> None: ...
+
+    def finished(self, outcome: Outcome) -> None: ...
+
+
+def answered(value: Answer) -> Future[Answer]:
+    future: Future[Answer] = Future()
+    future.set_result(value)
+    return future
+
+
+class _Barrier(Generic[Answer]):
+    def __init__(self, shares: int, decide: Callable[[], Answer]) -> None:
+        self._awaited = set(range(shares))
+        self._decide = decide
+        self.future: Future[Answer] = Future()
+
+    def arrive(self, share: int) -> Future[Answer]:
+        self._awaited.discard(share)
+        if not self._awaited:
+            self.open()
+        return self.future
+
+    def open(self) -> None:
+        if not self.future.done():
+            try:
+                self.future.set_result(self._decide())
+            except Exception as error:
+                self.future.set_exception(error)
+
+
+class Coordinator:
+    def __init__(self, settings: Settings, shares: int, evidence: Evidence | None, observer: Observer) -> None:
+        self._settings = settings
+        self._evidence = evidence
+        self._observer = observer
+        self._lock = threading.RLock()
+        self._seen: dict[str, Identity | str] = {}
+        self._plans: dict[int, Plan] = {}
+        self._outcomes: dict[str, Outcome] = {}
+        self._running: dict[int, Test] = {}
+        self._boots: dict[str, str] = {}
+        self._failures = 0
+        self._roster = _Barrier(shares, self._describe)
+        self._go = _Barrier(shares, self._announce)
+        self._cluster = _Barrier(shares, self._accepted)
+        self._halt: Future[str] = Future()
+        self.plan = Plan()
+        self.jobs: dict[tuple[str, str], Command] = {}
+        """The jobs that may still be on a node, by node and key."""
+        self.fault = ""
+        """An error of our own that ended the run."""
+
+    # What runners ask.
+
+    def discovered(self, share: int, seen: dict[str, Identity | str]) -> Future[list[Host]]:
+        """Answers with the whole fleet."""
+        with self._lock:
+            self._seen |= seen
+            return self._roster.arrive(share)
+
+    def planned(self, share: int, plan: Plan) -> Future[bool]:
+        """Answers whether to run the tests."""
+        with self._lock:
+            self._plans.setdefault(share, plan)
+            return self._go.arrive(share)
+
+    def judged(self) -> Future[dict[str, Verdict]]:
+        """The tests that have an outcome, for a runner that takes over from a dead one."""
+        with self._lock:
+            return answered({test: outcome.verdict for test, outcome in self._outcomes.items()})
+
+    def saved(self, node: str, keys: list[str]) -> Future[list[Result | None]]:
+        with self._lock:
+            return answered([self._evidence.get(node, key) if self._evidence else None for key in keys])
+
+    def barrier(self, share: int) -> Future[list[str]]:
+        """Answers, once every node has had its own checks, with the nodes still accepted."""
+        with self._lock:
+            return self._cluster.arrive(share)
+
+    def halted(self) -> Future[str]:
+        return self._halt
+
+    # What runners tell.
+
+    def stage(self, node: str, stage: str) -> None:
+        self._observer.stage(node, stage)
+
+    def record(self, node: str, key: str, result: Result) -> None:
+        with self._lock:
+            if result.boot_id:
+                self._boots[node] = result.boot_id
+            try:
+                if self._evidence:
+                    self._evidence.add(node, key, result)
+            except OSError as error:
+                self.fail(f"cannot save evidence: {error}")
+
+    def job_started(self, node: str, command: Command) -> None:
+        with self._lock:
+            self.jobs[node, command.key] = command
+
+    def job_removed(self, node: str, key: str) -> None:
+        with self._lock:
+            self.jobs.pop((node, key), None)
+
+    def began(self, share: int, test: Test) -> None:
+        self._running[share] = test
+
+    def finished(self, outcome: Outcome) -> None:
+        with self._lock:
+            self._outcomes[outcome.test.id] = outcome
+            self._observer.finished(outcome)
+            self._failures += not outcome.verdict.accepted
+            if 0 < self._settings.max_failures <= self._failures:
+                self.halt(f"the run was stopped at failure number {self._failures}")
+
+    def halt(self, reason: str) -> None:
+        """End the run early. Every runner stops its jobs."""
+        with self._lock:
+            if not self._halt.done():
+                self._halt.set_result(reason)
+            for barrier in (self._roster, self._go, self._cluster):
+                barrier.open()
+
+    def fail(self, error: str) -> None:
+        self.fault = self.fault or error
+        self.halt("the run was stopped by an error of nodeproof's own")
+
+    # For the controller itself.
+
+    @property
+    def stopped(self) -> str:
+        return self._halt.result() if self._halt.done() else ""
+
+    @property
+    def hosts(self) -> list[Host]:
+        with self._lock:
+            self._roster.open()
+            return self._roster.future.result()
+
+    def runner_died(self, share: int) -> None:
+        """The test that it was running is not tried again: it may be what killed it."""
+        with self._lock:
+            test = self._running.pop(share, None)
+            if test and test.id not in self._outcomes:
+                self.finished(_unfinished(test, "the worker died while it ran this check"))
+
+    def abandon(self, share: int) -> None:
+        """Nobody will finish this share, so the others must not wait for it."""
+        with self._lock:
+            for barrier in (self._roster, self._go, self._cluster):
+                barrier.arrive(share)
+
+    def judgement(self) -> Judgement:
+        with self._lock:
+            why = f"not finished: {self.stopped or 'its worker was lost'}"
+            outcomes = [self._outcomes.get(test.id) or _unfinished(test, why) for test in self.plan.tests]
+            lost = "" if 0 in self._plans else self.stopped or "a worker was lost"
+            if lost and outcomes:  # The first share has the cluster checks, so nobody has had those.
+                outcomes.append(_unfinished(Test("nodeproof::cluster", "cluster"), f"not finished: {lost}"))
+            hosts = [
+                replace(host, identity=replace(host.identity, boot_id=self._boots.get(host.name, "")))
+                for host in self.hosts
+            ]
+            return judge(hosts, outcomes, final=True, stopped=self.stopped)
+
+    def _describe(self) -> list[Host]:
+        settings = self._settings
+        unseen = f"not reached: {self.stopped or 'its worker was lost'}"
+        seen = {target.name: self._seen.get(target.name, unseen) for target in settings.targets}
+        hosts = profiles.describe(settings.targets, seen, settings.layers, settings.instance_type)
+        if isinstance(settings.source, SavedFiles):
+            # Files are not a fleet: none is compared with another.
+            hosts = [replace(h, from_file=True, hardware=frozenset(HARDWARE), kind=h.name) for h in hosts]
+        return hosts
+
+    def _announce(self) -> bool:
+        plans = [plan for _, plan in sorted(self._plans.items())]
+        self.plan = Plan(
+            tests=[test for plan in plans for test in plan.tests],
+            deselected=sum(plan.deselected for plan in plans),
+            errors=list(dict.fromkeys(error for plan in plans for error in plan.errors)),
+            obstacles={node: found for plan in plans for node, found in plan.obstacles.items()},
+            seconds=max((plan.seconds for plan in plans), default=0),
+            cluster_seconds=sum(plan.cluster_seconds for plan in plans),
+        )
+        if self.stopped or self.plan.errors or not self.plan.tests:
+            return False
+        self._observer.planned(self.hosts, self.plan)
+        return not self._settings.preflight_only
+
+    def _accepted(self) -> list[str]:
+        if self.stopped:
+            return []
+        judgement = judge(self.hosts, list(self._outcomes.values()), final=False)
+        return [node.name for node in judgement.nodes if node.verdict.accepted]
+
+
+def _unfinished(test: Test, message: str) -> Outcome:
+    finding = Finding(check=test.check, verdict=Verdict.INCONCLUSIVE, message=message)
+    return Outcome(test=test, status="unfinished", reason=message, findings=(finding,))

@@ -1,0 +1,85 @@
+"""How one check reports several findings and metrics."""
+
+import math
+from collections.abc import Iterable
+
+from nodeproof.model.record import Finding, Metric
+from nodeproof.model.text import one_line
+from nodeproof.model.verdict import Verdict
+from nodeproof.thresholds.schema import Thresholds
+
+_EVIDENCE_LINES = 12
+
+
+class Findings:
+    """The `findings` fixture. A check that adds nothing and raises nothing has found its node healthy."""
+
+    def __init__(self, check: str, thresholds: Thresholds) -> None:
+        self._check = check
+        self._thresholds = thresholds
+        self._found: list[Finding] = []
+        self._metrics: list[Metric] = []
+
+    def add(
+        self,
+        verdict: Verdict | str,
+        message: str,
+        *,
+        component: str = "",
+        evidence: Iterable[str] = (),
+        threshold: str = "",
+        measured: float | None = None,
+        expected: float | None = None,
+    ) -> None:
+        """Report one thing. With the verdict `healthy` it is a note.
+
+        Name the `threshold` and give what was `measured` whenever a count or a limit was missed. A miss that most
+        like nodes share is then reported as set-up, and a guessed threshold gives at most `monitor`.
+        """
+        verdict = Verdict(verdict)
+        origin = self._thresholds.origins.get(threshold)
+        if origin and origin.guess and verdict > Verdict.MONITOR:
+            verdict, message = Verdict.MONITOR, f"{message}; {threshold} is only a guess"
+        lines = evidence.splitlines() if isinstance(evidence, str) else list(evidence)
+        if len(lines) > _EVIDENCE_LINES:
+            lines = [
+                *lines[: _EVIDENCE_LINES - 2],
+                f"... {len(lines) - _EVIDENCE_LINES + 1} more lines",
+                lines[-1],
+            ]
+        self._found.append(
+            Finding(
+                check=self._check,
+                verdict=verdict,
+                component=one_line(str(component), 120),
+                message=one_line(str(message), 1000),
+                evidence=tuple(one_line(str(line), 500) for line in lines),
+                threshold=threshold,
+                measured=_plain(measured),
+                expected=_plain(expected),
+            )
+        )
+
+    def metric(self, name: str, value: float, unit: str, *, component: str = "") -> None:
+        """Keep a measured figure with the node's record."""
+        if not unit or not math.isfinite(value):
+            raise ValueError(f"the metric {name} needs a finite value and a unit, not {value} {unit!r}")
+        self._metrics.append(
+            Metric(
+                name=one_line(name),
+                component=one_line(str(component)),
+                value=float(value),
+                unit=one_line(unit),
+            )
+        )
+
+
+def reported(findings: Findings) -> tuple[tuple[Finding, ...], tuple[Metric, ...]]:
+    return tuple(findings._found), tuple(findings._metrics)
+
+
+def _plain(number: float | None) -> float | None:
+    """Whole counts stay whole. Other libraries' numbers become Python's."""
+    if number is None or not math.isfinite(number):
+        return None
+    return int(number) if hasattr(number, "__index__") else float(number)

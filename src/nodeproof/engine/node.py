@@ -1,0 +1,88 @@
+"""A node as a check sees it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any, cast
+
+from nodeproof.engine.session import Crash, Session
+from nodeproof.model.command import Command, Result
+from nodeproof.model.errors import Untested
+from nodeproof.model.text import one_line
+from nodeproof.thresholds.schema import Thresholds
+from nodeproof.tools.base import Facts, Host, Tool, completed
+
+
+class Node:
+    """`name`, `instance_type`, `thresholds` and `run` are public. The rest serves the built-in checks."""
+
+    def __init__(self, host: Host, session: Session) -> None:
+        self.host = host
+        self._session = session
+        self._facts: dict[str, Any] = {}
+        self._check = ""
+        self._runs: Counter[str] = Counter()
+
+    def __repr__(self) -> str:
+        return f"<node {self.name}>"
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    @property
+    def instance_type(self) -> str:
+        return self.host.instance_type
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.host.thresholds
+
+    def run(self, command: str, *, timeout: float = 60) -> Result:
+        """Run a quick shell command. If it is not found, times out or loses the node, the check is `inconclusive`."""
+        if not timeout > 0:
+            raise ValueError(f"timeout must be above 0, not {timeout}")
+        # Keyed by the check and the repetition too, so that a command run twice is run twice, also in a replay.
+        key = f"run:{self._check}:{digest(command)}"
+        self._runs[key] += 1
+        wanted = Command(script=command, timeout=timeout)
+        tool = Tool(f"`{one_line(command, 60)}`", lambda _: wanted, completed, key=f"{key}:{self._runs[key]}")
+        return self.gather(tool)
+
+    @property
+    def crashes(self) -> list[Crash]:
+        return self._session.crashes
+
+    def enter(self, check: str) -> None:
+        """Says which check the calls to `run` now belong to."""
+        self._check = check
+
+    def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
+        return self._session.request(self.host, tools)
+
+    def command(self, tool: Tool[Any]) -> Command:
+        return self._session.command(self.host, tool)
+
+    def gather(self, tool: Tool[Facts]) -> Facts:
+        """The tool's facts, running it unless it has run. Raises `Untested`."""
+        key = tool.evidence_key
+        if key not in self._facts:
+            self._facts[key] = tool.parse(self.request([tool])[0].result())
+        return cast(Facts, self._facts[key])
+
+
+def gather_all(nodes: Iterable[Node], tool: Tool[Facts]) -> dict[str, Facts]:
+    """A tool's facts from all nodes at once, by name. A node that could not give them is left out."""
+    requested = [(node, node.request([tool])) for node in nodes]
+    gathered = {}
+    for node, _ in requested:
+        try:
+            gathered[node.name] = node.gather(tool)
+        except Untested:
+            continue
+    return gathered
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]

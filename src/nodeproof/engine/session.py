@@ -1,0 +1,172 @@
+"""One node's commands. They run in order on a thread of the node's own, and each result is saved as it comes."""
+
+import queue
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from nodeproof.engine.coordinator import Coordinator
+from nodeproof.engine.settings import Settings
+from nodeproof.model.command import Command, Result, failed
+from nodeproof.model.errors import Untested
+from nodeproof.tools import identity, occupancy
+from nodeproof.tools.base import Host, Tool
+from nodeproof.tools.kernel.log import PREVIOUS_BOOT
+from nodeproof.tools.nvidia.query import GPUS
+from nodeproof.transport.base import Transport
+
+
+@dataclass(frozen=True)
+class Crash:
+    """The node restarted while it ran a load."""
+
+    tool: str
+    last_words: list[str]
+    """The end of the kernel log of the boot that died."""
+
+
+class Session:
+    def __init__(self, name: str, transport: Transport, coordinator: Coordinator, settings: Settings) -> None:
+        self.name = name
+        self.crashes: list[Crash] = []
+        self._transport = transport
+        self._coordinator = coordinator
+        self._settings = settings
+        self._boot_id = ""
+        self._lost: Result | None = None
+        self._hung: set[str] = set()
+        self._futures: dict[str, Future[Result]] = {}
+        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name=f"nodeproof {name}", daemon=True)
+        self._thread.start()
+
+    def discover(self) -> Future[Result]:
+        return self._submit([identity.COMMAND], lambda: self._read([identity.COMMAND]))[0]
+
+    def request(self, host: Host, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
+        """Start what has not been asked for already. The reads go together; each load has the node to itself."""
+        self._boot_id = self._boot_id or host.identity.boot_id
+        if host.unreachable:
+            self._lost = failed("lost", host.unreachable)
+        new = {tool.evidence_key: tool for tool in tools if tool.evidence_key not in self._futures}
+        reads = [self.command(host, tool) for tool in new.values() if tool.when != "load"]
+        if reads:
+            self._submit(reads, lambda: self._read(reads))
+        for tool in new.values():
+            if tool.when == "load":
+                command = self.command(host, tool)
+                self._submit([command], lambda command=command: [self._load(host, command)])  # type: ignore[misc]
+        return [self._futures[tool.evidence_key] for tool in tools]
+
+    def command(self, host: Host, tool: Tool[Any]) -> Command:
+        command = tool.command(host)
+        timeout = min(command.timeout, self._settings.longest_command or command.timeout)
+        guard = ""
+        if tool.when == "load":
+            guard = occupancy.guard(host, self._settings.own_job, on_accelerators=tool.on_accelerators)
+        return replace(command, tool=tool.name, key=tool.evidence_key, timeout=timeout, guard=guard)
+
+    def close(self) -> None:
+        self._work.put(None)
+
+    def join(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
+    def _submit(self, commands: list[Command], run: Callable[[], list[Result]]) -> list[Future[Result]]:
+        futures = [self._futures.setdefault(command.key, Future()) for command in commands]
+
+        def work() -> None:
+            try:
+                results = run()
+            except Exception as error:
+                self._coordinator.fail(traceback.format_exc())
+                results = [failed("not-run", f"an error of nodeproof's own: {error!r}")] * len(futures)
+            for future, result in zip(futures, results, strict=True):
+                future.set_result(result)
+
+        self._work.put(work)
+        return futures
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            work()
+        self._transport.close()
+
+    def _read(self, commands: list[Command]) -> list[Result]:
+        saved = self._coordinator.saved(self.name, [command.key for command in commands]).result()
+        results = {command.key: result for command, result in zip(commands, saved, strict=True) if result}
+        for command in commands:
+            if command.key not in results and (refusal := self._refusal(command)):
+                results[command.key] = self._keep(command, refusal, time.time())
+        unsent, started = [command for command in commands if command.key not in results], time.time()
+        for command, result in zip(unsent, self._transport.read(unsent), strict=True):
+            if result.boot_id and self._boot_id and result.boot_id != self._boot_id and not result.failure:
+                result = replace(result, failure="rebooted", cause="the node restarted during the run: test it again")
+            results[command.key] = self._keep(command, result, started)
+        for command in commands:
+            if command.device and results[command.key].failure == "timeout":
+                self._hung.add(command.device)
+        if unsent and results[unsent[-1].key].failure == "lost":
+            self._lost = results[unsent[-1].key]
+        return [results[command.key] for command in commands]
+
+    def _load(self, host: Host, command: Command) -> Result:
+        """A load that takes the node down is tried once more, to tell a fault from a coincidence."""
+        for attempt in (command, replace(command, key=f"{command.key}@retry")):
+            result = self._attempt(host, attempt)
+            if result.failure != "crashed":
+                break
+            self._boot_id, self._hung = result.boot_id, set()
+            log = self._read([replace(self.command(host, PREVIOUS_BOOT), key=f"previous-boot@{attempt.key}")])[0]
+            self.crashes.append(Crash(command.tool, [] if log.failure else PREVIOUS_BOOT.parse(log)))
+        return result
+
+    def _attempt(self, host: Host, command: Command) -> Result:
+        if saved := self._coordinator.saved(self.name, [command.key]).result()[0]:
+            self._transport.discard(command)
+            return saved
+        if refusal := self._refusal(command) or self._in_use(host, command):
+            return self._keep(command, refusal, time.time())
+        self._coordinator.job_started(self.name, replace(command, script="", stdin="", guard="", undo=""))
+        started = time.time()
+        result = self._transport.load(command)
+        if result.failure == "not-run" and result.boot_id and self._boot_id and result.boot_id != self._boot_id:
+            result = replace(result, failure="crashed", cause=f"the node restarted while it ran {command.tool}")
+        result = self._keep(command, result, started)
+        if result.failure == "lost":
+            self._lost = result
+        elif self._transport.discard(command):
+            self._coordinator.job_removed(self.name, command.key)
+        return result
+
+    def _refusal(self, command: Command) -> Result | None:
+        if command.device in self._hung:
+            return failed("not-run", f"{command.tool} was not run: an earlier {command.device} command hung")
+        return self._lost
+
+    def _in_use(self, host: Host, load: Command) -> Result | None:
+        """Asks NVML, which works where the job's own guard finds no nvidia-smi."""
+        if "gpu" not in host.hardware or host.from_file:
+            return None
+        result = self._read([replace(self.command(host, GPUS), key=f"{GPUS.name}@before:{load.key}")])[0]
+        if result.failure:
+            return failed(result.failure, f"{load.tool} was not run, as the node may be in use: {result.cause}")
+        try:
+            occupants = GPUS.parse(result).occupants
+        except Untested:
+            return None  # With no working driver, nobody is using the GPUs.
+        busy = f"the node is busy, so {load.tool} left it alone: {'; '.join(occupants[:4])}"
+        return failed("busy", busy) if occupants else None
+
+    def _keep(self, command: Command, result: Result, started: float) -> Result:
+        if not result.started:
+            result = replace(result, command=command.script, started=started, received=time.time())
+        if result.failure != "stopped":
+            self._coordinator.record(self.name, command.key, result)
+        return result

@@ -1,0 +1,29 @@
+"""All that decides what a run does. The controller hands it to each worker."""
+
+from dataclasses import dataclass
+
+from nodeproof.engine.sources import Source
+from nodeproof.fleet.gate import Gate
+from nodeproof.model.target import Target
+from nodeproof.model.verdict import Level
+from nodeproof.thresholds.layers import Layers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    run_id: str
+    targets: list[Target]
+    source: Source
+    simulated: bool
+    level: Level
+    layers: Layers
+    site_thresholds: str
+    """The text of the site's file, kept with the run."""
+    instance_type: str
+    gate: Gate
+    own_job: str = ""
+    """The Slurm allocation that nodeproof runs in."""
+    longest_command: float = 0
+    """From pytest's `--timeout`. 0 leaves each command its own deadline."""
+    preflight_only: bool = False
+    max_failures: int = 0

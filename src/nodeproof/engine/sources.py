@@ -1,0 +1,112 @@
+"""Where a run's evidence comes from: real machines, simulated ones, a saved run, or saved files."""
+
+import contextlib
+import functools
+import resource
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from nodeproof.engine.evidence import Evidence
+from nodeproof.model.command import Command, Result, failed
+from nodeproof.model.target import LOCAL, Target
+from nodeproof.transport.base import Context, Transport
+from nodeproof.transport.pacing import Pacer
+from nodeproof.transport.process import LocalLink
+from nodeproof.transport.remote import RemoteShell
+from nodeproof.transport.sshconfig import SshConfig
+
+if TYPE_CHECKING:
+    from nodeproof.sim.fleet import Fleet
+
+Connect = Callable[[Target], Transport]
+
+
+class Source(Protocol):
+    """Plain data until it is opened, so that it can be sent to a worker."""
+
+    def open(self, context: Context, processes: int) -> contextlib.AbstractContextManager[Connect]: ...
+
+
+@dataclass(frozen=True)
+class Machines:
+    ssh_config: str = ""
+    ssh_user: str = ""
+
+    @contextlib.contextmanager
+    def open(self, context: Context, processes: int) -> Iterator[Connect]:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
+        pacer, lock = Pacer(processes, context.halt), threading.Lock()
+        with contextlib.ExitStack() as stack:
+
+            @functools.cache
+            def config() -> SshConfig:
+                return stack.enter_context(contextlib.closing(SshConfig(self.ssh_config, self.ssh_user)))
+
+            def connect(target: Target) -> Transport:
+                if target.host == LOCAL:
+                    return RemoteShell(target.name, LocalLink(), context)
+                from nodeproof.transport.ssh import SshLink  # Fabric takes a while to import.
+
+                with lock:
+                    return RemoteShell(target.name, SshLink(target, config(), pacer), context)
+
+            yield connect
+
+
+@dataclass(frozen=True)
+class Simulation:
+    fleet: "Fleet"
+
+    @contextlib.contextmanager
+    def open(self, context: Context, processes: int) -> Iterator[Connect]:
+        yield lambda target: _Answering(self.fleet.node(target.name).answer)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    folder: Path
+
+    @contextlib.contextmanager
+    def open(self, context: Context, processes: int) -> Iterator[Connect]:
+        evidence = Evidence(self.folder)
+
+        def answer(node: str, command: Command) -> Result:
+            missing = f"the saved run holds no result of {command.tool} for this node"
+            return evidence.get(node, command.key) or failed("not-run", missing)
+
+        yield lambda target: _Answering(functools.partial(answer, target.name))
+
+
+@dataclass(frozen=True)
+class SavedFiles:
+    """Each file is a node, which answers every command with its text."""
+
+    texts: dict[str, str] = field(repr=False)
+
+    @contextlib.contextmanager
+    def open(self, context: Context, processes: int) -> Iterator[Connect]:
+        yield lambda target: _Answering(lambda _: Result(stdout=self.texts[target.name]))
+
+
+@dataclass(frozen=True)
+class _Answering:
+    """A transport with no node behind it."""
+
+    answer: Callable[[Command], Result]
+
+    def read(self, commands: Sequence[Command]) -> Iterator[Result]:
+        return map(self.answer, commands)
+
+    def load(self, command: Command) -> Result:
+        return self.answer(command)
+
+    def discard(self, command: Command) -> bool:
+        return True
+
+    def close(self) -> None:
+        """There is no connection."""

@@ -1,0 +1,1 @@
+"""Pure functions over a whole fleet: profiles, common causes, verdicts and the gate."""

@@ -1,0 +1,91 @@
+"""The one function from findings to verdicts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nodeproof.fleet import shared
+from nodeproof.model.record import Cause, Finding, NodeRecord, Outcome, Test
+from nodeproof.model.verdict import Verdict, worst
+from nodeproof.tools.base import Host
+
+
+@dataclass(frozen=True)
+class Judgement:
+    nodes: list[NodeRecord]
+    outcomes: list[Outcome]
+    """As every report must show them. Their findings add up to the nodes' verdicts."""
+    causes: list[Cause]
+
+
+def judge(hosts: Sequence[Host], outcomes: Sequence[Outcome], *, final: bool, stopped: str = "") -> Judgement:
+    """At a barrier (not `final`), a node is not yet faulted for the checks that it has not had."""
+    position = {host.name: number for number, host in enumerate(hosts)}
+    ordered = sorted(outcomes, key=lambda outcome: position.get(outcome.test.node, len(hosts)))
+    judged, causes = shared.explain({host.name: host for host in hosts}, ordered)
+    by_node: dict[str, list[Outcome]] = defaultdict(list)
+    for outcome in judged:
+        by_node[outcome.test.node].append(_without_blame(outcome))
+    whole_fleet = [(outcome, frozenset(outcome.covers)) for outcome in by_node[""]]
+    nodes, reported = [], []
+    for host in hosts:
+        own = by_node[host.name]
+        # A test that asks for no node and fails leaves the whole run in doubt.
+        common = [o for o, covers in whole_fleet if host.name in covers or not (covers or o.verdict.accepted)]
+        if gap := _gap(host, own + common, final, stopped):
+            own.append(gap)
+        reported += own
+        nodes.append(_record(host, own + common))
+    return Judgement(nodes, reported + by_node[""], causes)
+
+
+def _without_blame(outcome: Outcome) -> Outcome:
+    """A test of the whole fleet names no culprit, so it condemns nobody."""
+    if outcome.test.node or not outcome.verdict.condemns:
+        return outcome
+    capped = (replace(f, verdict=min(f.verdict, Verdict.INCONCLUSIVE)) for f in outcome.findings)
+    return replace(outcome, findings=tuple(capped))
+
+
+def _gap(host: Host, outcomes: list[Outcome], final: bool, stopped: str) -> Outcome | None:
+    """Why a node with no finding against it still cannot be accepted."""
+    if not worst(outcome.verdict for outcome in outcomes).accepted:
+        return None
+    withheld = [outcome.test.check for outcome in outcomes if outcome.status == "withheld"]
+    if host.unreachable:
+        message = host.unreachable
+    elif withheld:
+        message = f"{', '.join(withheld)} did not run on it: test it again"
+    elif not final or any(outcome.status == "ran" for outcome in outcomes):
+        return None
+    elif stopped:
+        message = f"no check ran on it: {stopped}"
+    elif host.from_file:
+        message = "the file is empty, or is not output that nodeproof can judge"
+    else:
+        message = "no check ran on it: none of those selected applies to this node"
+    finding = Finding(check="tested", verdict=Verdict.INCONCLUSIVE, message=message)
+    return Outcome(test=Test(f"nodeproof::tested[{host.name}]", "tested", host.name), findings=(finding,))
+
+
+def _record(host: Host, outcomes: list[Outcome]) -> NodeRecord:
+    findings = sorted((f for outcome in outcomes for f in outcome.findings), key=lambda f: -f.verdict.rank)
+    verdict = worst(finding.verdict for finding in findings)
+    checks: dict[str, str] = {}
+    for outcome in sorted(outcomes, key=lambda outcome: (outcome.status != "skipped", outcome.verdict)):
+        ran = outcome.status in ("ran", "unfinished")
+        checks[outcome.test.check] = outcome.verdict.value if ran else outcome.status
+    return NodeRecord(
+        name=host.name,
+        verdict=verdict,
+        accepted=verdict.accepted,
+        instance_type=host.instance_type,
+        instance_id=host.identity.instance_id,
+        boot_id=host.identity.boot_id,
+        groups=host.target.groups,
+        checks={outcome.test.check: checks[outcome.test.check] for outcome in outcomes},
+        findings=tuple(findings),
+        metrics=tuple(metric for outcome in outcomes for metric in outcome.metrics),
+    )

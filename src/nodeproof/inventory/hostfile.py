@@ -1,0 +1,45 @@
+"""Host files: a name a line, an MPI hostfile, CSV with a header, or an Ansible inventory in INI form."""
+
+import re
+from pathlib import Path
+
+from nodeproof.inventory import ansible, table
+from nodeproof.inventory.lines import Line, at_line
+from nodeproof.inventory.names import MAX_NODES, parse_entry, split_list
+from nodeproof.model.errors import BadInput
+from nodeproof.model.target import Target
+from nodeproof.model.text import read_settings
+
+_MPI_SETTING = re.compile(r"\s+(?:slots|max[_-]slots|count|cpu)\s*=\s*\d+")
+
+
+def read(path: Path) -> list[Target]:
+    text = read_settings(path, "the host file")
+    numbered = (Line(number, line.strip(" ")) for number, line in enumerate(text.split("\n"), 1))
+    lines = [line for line in numbered if line.text.strip(',;\t" ') and not line.text.lstrip().startswith("#")]
+    try:
+        if ansible.recognise(lines):
+            targets = ansible.parse(lines)
+        elif header := table.find_header(lines):
+            targets = table.parse(header, lines)
+        else:
+            targets = _plain(lines)
+    except BadInput as error:
+        raise BadInput(f"{path}, {error}") from None
+    if not targets:
+        raise BadInput(f"the host file {path} names no nodes")
+    return targets
+
+
+def _plain(lines: list[Line]) -> list[Target]:
+    targets: list[Target] = []
+    for line in lines:
+        with at_line(line):
+            text = _MPI_SETTING.sub("", line.text.partition("#")[0]).strip().strip('"')
+            if re.search(r"[^,\s]\s+[^,\s]", re.sub(r"\[[^\]]*\]", "0", text)):
+                raise BadInput(f"expected one node, or a table with a 'host' column, not {text[:80]!r}")
+            for entry in split_list(text):
+                targets += parse_entry(entry)
+            if len(targets) > MAX_NODES:
+                raise BadInput(f"over the limit of {MAX_NODES:,} nodes")
+    return targets

@@ -1,0 +1,50 @@
+"""The value of `--nodes`, for real machines."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nodeproof.inventory import hostfile
+from nodeproof.inventory.names import MAX_NODES, parse_entry, split_list
+from nodeproof.model.errors import BadInput
+from nodeproof.model.target import Target
+
+_FILE_ENDINGS = (".txt", ".csv", ".tsv", ".ini", ".hosts", ".hostfile", ".list", ".lst", ".yaml", ".yml")
+
+
+def resolve(spec: str, folder: Path) -> list[Target]:
+    """The nodes that a list or a file names, in its order, each once."""
+    spec = spec.strip()
+    if source := re.match(r"(slurm|k8s|hyperpod):(?!\d+$)", spec):
+        raise BadInput(f"this release cannot list nodes from {source[1]}: give host names or a host file")
+    if _is_file(spec, folder):
+        return _distinct(hostfile.read(folder / os.path.expanduser(spec)))  # noqa: PTH111 (never raises)
+    targets: list[Target] = []
+    for entry in split_list(spec):
+        targets += parse_entry(entry)
+        if len(targets) > MAX_NODES:
+            raise BadInput(f"--nodes is over the limit of {MAX_NODES:,} nodes")
+    if not targets:
+        raise BadInput("--nodes names no nodes")
+    return _distinct(targets)
+
+
+def _is_file(spec: str, folder: Path) -> bool:
+    if spec == "local":
+        return False
+    outside_ranges = re.sub(r"\[[^\]]*\]", "", spec)
+    return (
+        "/" in outside_ranges or spec.lower().endswith(_FILE_ENDINGS) or os.path.isfile(folder / spec)  # noqa: PTH113 (Path's raises on a long list of names)
+    )
+
+
+def _distinct(targets: list[Target]) -> list[Target]:
+    seen: dict[str, Target] = {}
+    for target in targets:
+        first = seen.setdefault(target.name, target)
+        if (first.host, first.user, first.port) != (target.host, target.user, target.port):
+            raise BadInput(f"{target.name} is listed twice, with different addresses, users or ports")
+        seen[target.name] = replace(first, groups=tuple(dict.fromkeys(first.groups + target.groups)))
+    return list(seen.values())

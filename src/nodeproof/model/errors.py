@@ -1,0 +1,18 @@
+"""The two errors that are part of normal operation."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BadInput(Exception):
+    """The user gave something wrong. Shown as one line, with exit status 4."""
+
+
+class Untested(Exception):
+    """A check could not get its evidence. The message gives the cause, and the fix if there is one."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message that names the closest valid choice."""
+    close = get_close_matches(word.lower(), list(choices), n=1, cutoff=0.5)
+    return f"; did you mean {close[0]!r}?" if close else ""

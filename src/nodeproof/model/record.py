@@ -1,0 +1,119 @@
+"""What checks find, and the judged record of a run, which `verdicts.json` holds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from nodeproof.model.verdict import Level, Verdict, worst
+
+SCHEMA = 1
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """One thing seen on one node. With the verdict `healthy` it is a note."""
+
+    check: str
+    verdict: Verdict
+    component: str = ""
+    message: str
+    evidence: tuple[str, ...] = ()
+    """The raw lines that show it."""
+    threshold: str = ""
+    """The threshold that was missed, or the file and line of the failed `assert`."""
+    measured: float | None = None
+    expected: float | None = None
+    cause: int | None = None
+    """The `id` of the common cause that explains it."""
+
+    @property
+    def text(self) -> str:
+        return f"{self.component}: {self.message}" if self.component else self.message
+
+
+class Metric(Struct, frozen=True, kw_only=True):
+    name: str
+    component: str = ""
+    value: float
+    unit: str
+
+
+class Test(Struct, frozen=True):
+    """One check on one node, or on the whole fleet if `node` is empty."""
+
+    id: str
+    check: str
+    node: str = ""
+
+
+Status = Literal["ran", "skipped", "withheld", "unfinished"]
+"""`skipped`: it does not apply. `withheld`: it applies, but the node had already been ruled out."""
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """What running a test gave. It is provisional until the whole fleet is judged."""
+
+    test: Test
+    status: Status = "ran"
+    reason: str = ""
+    """Why it did not run."""
+    findings: tuple[Finding, ...] = ()
+    metrics: tuple[Metric, ...] = ()
+    covers: tuple[str, ...] = ()
+    """For a test of the whole fleet: the nodes that it was given."""
+    seconds: float = 0
+    sections: tuple[tuple[str, str], ...] = ()
+    """Captured output and tracebacks, each under a title."""
+    properties: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(finding.verdict for finding in self.findings)
+
+
+class Cause(Struct, frozen=True, kw_only=True):
+    """One explanation for what many nodes show."""
+
+    id: int
+    check: str
+    message: str
+    nodes: tuple[str, ...]
+
+
+class NodeRecord(Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    accepted: bool
+    instance_type: str
+    instance_id: str
+    boot_id: str
+    groups: tuple[str, ...]
+    checks: dict[str, str]
+    """Each selected check's verdict, or `skipped` or `withheld`."""
+    findings: tuple[Finding, ...]
+    metrics: tuple[Metric, ...]
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    id: str
+    level: Level
+    simulated: bool
+    version: str
+    started: str
+    seconds: float = 0
+    narrowed: str = ""
+    """What left checks out, such as `-k xid`."""
+    stopped: str = ""
+    """Why the run ended early."""
+
+
+class GateResult(Struct, frozen=True, kw_only=True):
+    passed: bool
+    reason: str
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    run: RunInfo
+    gate: GateResult
+    causes: tuple[Cause, ...]
+    nodes: tuple[NodeRecord, ...]

@@ -1,0 +1,14 @@
+"""A node as the user named it."""
+
+from msgspec import Struct
+
+LOCAL = "local"
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    name: str
+    """As it was typed. Every report uses it."""
+    host: str
+    user: str = ""
+    port: int = 0
+    groups: tuple[str, ...] = ()

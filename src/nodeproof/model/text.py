@@ -1,0 +1,72 @@
+"""Reading text as people save it, and writing text that came from a node."""
+
+import codecs
+import re
+from pathlib import Path
+
+from nodeproof.model.errors import BadInput
+
+_SETTINGS_LIMIT = 32 * 1024 * 1024
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][A-Z0-9]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding of a file that starts with these bytes."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    sample = head[:400]
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    if max(even, odd) > len(sample) / 3 and min(even, odd) < len(sample) / 20:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_settings(path: Path, what: str) -> str:
+    """A file that a person wrote, with plain newlines whatever saved it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_SETTINGS_LIMIT + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {what} {path}: {error.strerror}") from None
+    if len(data) > _SETTINGS_LIMIT:
+        raise BadInput(f"{what} {path} is over the limit of {_SETTINGS_LIMIT >> 20} MiB")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    if "\0" in text:
+        raise BadInput(f"{what} {path} is not a text file")
+    return re.sub(r"\r+\n|\r", "\n", text).replace("\xa0", " ").replace("\ufeff", "")
+
+
+def uncoloured(text: str) -> str:
+    return _ESCAPE_SEQUENCE.sub("", text) if "\x1b" in text else text
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that it is safe in a terminal and valid in XML."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    line = " ".join(uncoloured(text[: limit * 20]).split())
+    return printable(line if len(line) <= limit else line[: limit - 3] + "...")
+
+
+def last_line(text: str) -> str:
+    return one_line(text.rstrip().rpartition("\n")[2])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 2 * 3600:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.0f} days"

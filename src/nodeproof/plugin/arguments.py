@@ -1,0 +1,122 @@
+"""Turns the options into a run's settings. Everything that the user gave is checked here, before any connection."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from nodeproof.engine.settings import Settings
+from nodeproof.engine.sources import Machines, Simulation, Source
+from nodeproof.fleet.gate import Gate
+from nodeproof.inventory import names, spec
+from nodeproof.model.errors import BadInput, nearest
+from nodeproof.model.target import LOCAL, Target
+from nodeproof.model.text import read_settings
+from nodeproof.model.verdict import Level, Verdict
+from nodeproof.sim import fleet
+from nodeproof.thresholds import file
+from nodeproof.thresholds.layers import Layers, load_shipped
+from nodeproof.transport import sshconfig
+
+
+@dataclass(frozen=True)
+class Given:
+    """Nodes that a `nodeproof` command has worked out, in place of what `--nodes` names."""
+
+    targets: list[Target]
+    source: Source
+    simulated: bool = False
+    thresholds: str = ""
+    """Text that stands in for `--thresholds`."""
+
+
+def read(config: pytest.Config, given: Given | None) -> Settings:
+    option, folder = config.option, config.invocation_params.dir
+    site_thresholds = given.thresholds if given else ""
+    if option.thresholds is not None:
+        site_thresholds = read_settings(Path(option.thresholds), "the thresholds file")
+    files = load_shipped()
+    if site_thresholds:
+        files.append(file.parse(site_thresholds, Path(option.thresholds or "the site's thresholds").name, site=True))
+    layers = Layers(files)
+    _check_types(layers)
+    if not option.expect_nodes.isdecimal():
+        raise BadInput(f"--expect-nodes takes a number of nodes, not {option.expect_nodes!r}")
+    fail_on = Verdict(_choice("--fail-on", option.fail_on, (Verdict.MONITOR.value, Verdict.INCONCLUSIVE.value)))
+    gate = Gate(option.accept.strip(), int(option.expect_nodes), fail_on)
+    level = Level(_choice("--level", option.level, [level.value for level in Level]))
+    instance_type = file.type_name(option.instance_type or "")
+    if instance_type and instance_type not in layers.types:
+        raise BadInput(f"--instance-type: no profile is called {instance_type!r}{nearest(instance_type, layers.types)}")
+    given = given or _nodes(config, folder)
+    return Settings(
+        run_id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
+        targets=_grouped(given.targets, layers),
+        source=given.source,
+        simulated=given.simulated,
+        level=level,
+        layers=layers,
+        site_thresholds=site_thresholds,
+        instance_type=instance_type,
+        gate=gate,
+        own_job=os.environ.get("SLURM_JOB_ID", ""),
+        longest_command=config.getoption("timeout", None) or 0,
+        preflight_only=option.preflight,
+        max_failures=option.maxfail or 0,
+    )
+
+
+def _choice(option: str, value: str, choices: Iterable[str]) -> str:
+    if value.lower() not in choices:
+        raise BadInput(f"{option} takes {' or '.join(choices)}, not {value!r}")
+    return value.lower()
+
+
+def _nodes(config: pytest.Config, folder: Path) -> Given:
+    option = config.option
+    if fleet.is_simulated(option.nodes):
+        simulated = fleet.parse(option.nodes, option.sim_fault)
+        return Given(simulated.targets, Simulation(simulated), simulated=True)
+    if option.sim_fault:
+        raise BadInput("--sim-fault needs simulated nodes: --nodes demo, or --nodes sim:TYPE:COUNT")
+    targets = spec.resolve(option.nodes, folder)
+    user = names.check_user(option.ssh_user) if option.ssh_user else ""
+    ssh_config = option.ssh_config or ""
+    if ssh_config and ssh_config != "none":
+        ssh_config = str(folder / Path(ssh_config).expanduser())
+        read_settings(Path(ssh_config), "the SSH configuration")
+    if any(target.host != LOCAL for target in targets):
+        sshconfig.check(ssh_config)
+    return Given(targets, Machines(ssh_config, user))
+
+
+def _check_types(layers: Layers) -> None:
+    """A site may add types of its own, so only a shipped name that differs in punctuation counts as misspelt."""
+    shipped = {name for one in layers.files[:-1] for name, _ in one.types}
+    by_letters = {"".join(filter(str.isalnum, name)): name for name in shipped}
+    for name, _ in layers.files[-1].types:
+        meant = by_letters.get("".join(filter(str.isalnum, name)))
+        if meant and name not in shipped:
+            raise BadInput(f"{layers.files[-1].name}: no type is called {name!r}; did you mean {meant!r}?")
+
+
+def _grouped(targets: list[Target], layers: Layers) -> list[Target]:
+    """Adds the groups whose members the thresholds list."""
+    groups: dict[str, list[str]] = {}
+    for one in layers.files:
+        for group in one.groups:
+            try:
+                members = [t.name for entry in names.split_list(group.nodes) for t in names.parse_entry(entry)]
+            except BadInput as error:
+                raise BadInput(f"{one.name}: nodes in [groups.{group.name}]: {error}") from None
+            for member in members:
+                groups.setdefault(member, []).append(group.name)
+    return [
+        replace(t, groups=tuple(dict.fromkeys([*t.groups, *groups.get(t.name, ()), *groups.get(t.host, ())])))
+        for t in targets
+    ]

@@ -1,0 +1,128 @@
+"""Which tests a runner has: one for each of its nodes that a check applies to."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from nodeproof.engine.runner import Runner
+from nodeproof.engine.sources import SavedFiles
+from nodeproof.model import shipped
+from nodeproof.model.errors import BadInput
+from nodeproof.model.record import Test
+from nodeproof.model.verdict import Level, Verdict
+from nodeproof.plugin import internals
+from nodeproof.plugin.fixtures import check_name
+from nodeproof.plugin.probe import tools_of
+from nodeproof.tools.base import HARDWARE, Host, Tool
+
+_NOBODY = "-"
+"""The parameter of a check that applies to no node. pytest would report an empty list of them as a skip."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A collected test, with what it needs."""
+
+    item: pytest.Item
+    test: Test
+    tools: list[Tool[Any]]
+    on_failure: Verdict
+    after_barrier: bool
+
+
+class Collection:
+    """The first runner also has every test that concerns more than one node, or none."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._recognised: dict[tuple[str, str], bool] = {}
+        self.checks: dict[pytest.Item, Check] = {}
+        self.deselected = 0
+        self.errors: list[str] = []
+
+    def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+        """A built-in check has the same id in a checkout and in a wheel."""
+        if not module_path.is_relative_to(shipped.CHECKS):
+            return None
+        test_id = module_path.relative_to(shipped.ROOT).as_posix()
+        return internals.IsolatedModule.from_parent(parent, path=module_path, nodeid=test_id)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "node" not in metafunc.fixturenames:
+            return
+        runner, tools = self._runner, tools_of(metafunc)
+        names = [target.name for target in runner.own]
+        if "nodes" in metafunc.fixturenames:
+            names = list(runner.hosts) if runner.share == 0 else []
+        if _level(metafunc.definition, tools) > runner.settings.level:
+            names = []
+        needed = _hardware(metafunc.definition)
+        names = [name for name in names if self._applies(runner.hosts[name], needed, tools)] or [_NOBODY]
+        metafunc.parametrize("node", names, indirect=True, ids=names)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            try:
+                if check := self._check(item):
+                    self.checks[item] = check
+            except BadInput as error:
+                self.errors.append(f"{item.nodeid.partition('[')[0]}: {error}")
+        items[:] = self.checks
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self.deselected += len(items)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.errors.append(f"cannot collect {report.nodeid or 'the checks'}:\n{report.longreprtext}")
+
+    def _check(self, item: pytest.Item) -> Check | None:
+        runner, tools = self._runner, tools_of(item)
+        uses = getattr(item, "fixturenames", ())
+        name = getattr(getattr(item, "callspec", None), "params", {}).get("node", "")
+        level = _level(item, tools)
+        if name == _NOBODY or level > runner.settings.level:
+            return None
+        if name and name not in runner.hosts:
+            raise BadInput("the name `node` is nodeproof's fixture, and cannot be a parameter")
+        if not name:
+            needed = _hardware(item)
+            if runner.share != 0 or not any(self._applies(host, needed, tools) for host in runner.hosts.values()):
+                return None
+        item.add_marker(level.value)
+        test = Test(item.nodeid, check_name(item), name)
+        return Check(item, test, tools, _on_failure(item), after_barrier="nodes" in uses or not name)
+
+    def _applies(self, host: Host, needed: set[str], tools: list[Tool[Any]]) -> bool:
+        source = self._runner.settings.source
+        if not isinstance(source, SavedFiles):
+            return needed <= host.hardware
+        for tool in tools:
+            key = host.name, tool.evidence_key
+            if key not in self._recognised:
+                self._recognised[key] = bool(tool.recognise and tool.recognise(source.texts[host.name]))
+        return bool(tools) and all(self._recognised[host.name, tool.evidence_key] for tool in tools)
+
+
+def _level(item: pytest.Item, tools: list[Tool[Any]]) -> Level:
+    marked = [level for level in Level if item.get_closest_marker(level.value)]
+    return max([Level.PASSIVE, *marked, *(tool.level for tool in tools)])
+
+
+def _hardware(item: pytest.Item) -> set[str]:
+    return {marker.name for marker in item.iter_markers() if marker.name in HARDWARE}
+
+
+def _on_failure(item: pytest.Item) -> Verdict:
+    marker = item.get_closest_marker("on_failure")
+    if not marker:
+        return Verdict.INCONCLUSIVE
+    given = [*marker.args, *marker.kwargs.values()]
+    choices = [verdict.value for verdict in Verdict if verdict != Verdict.HEALTHY]
+    if len(given) != 1 or given[0] not in choices:
+        raise BadInput(f"on_failure takes one of {', '.join(choices)}, not {', '.join(map(repr, given)) or 'nothing'}")
+    return Verdict(given[0])

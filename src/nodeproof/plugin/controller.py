@@ -1,0 +1,169 @@
+"""The controller as a pytest plugin: it starts the runners, and ends the run with verdicts, reports and a status."""
+
+import signal
+import threading
+import time
+from collections.abc import Generator
+from datetime import datetime, timezone
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+import pytest
+from msgspec.structs import replace
+from xdist.workermanage import parse_tx_spec_config
+
+from nodeproof.engine import cleanup
+from nodeproof.engine.coordinator import Coordinator
+from nodeproof.engine.evidence import Evidence
+from nodeproof.engine.settings import Settings
+from nodeproof.fleet.judge import Judgement
+from nodeproof.model.record import Record, RunInfo
+from nodeproof.plugin import reporting, selection, signals
+from nodeproof.plugin.distribution import Distribution
+from nodeproof.plugin.files import Files
+from nodeproof.plugin.terminal import Terminal
+from nodeproof.plugin.worker import Worker
+from nodeproof.reports import closing
+from nodeproof.reports.progress import Progress
+
+if TYPE_CHECKING:
+    from nodeproof.plugin.start import Invocation
+
+Exit = pytest.ExitCode
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, settings: Settings, invocation: "Invocation") -> None:
+        self._config = config
+        self._settings = settings
+        self._invocation = invocation
+        self._began = time.time()
+        self._signalled = False
+        option = config.option
+        listing = option.collectonly or option.showfixtures or option.show_fixtures_per_test or option.markers
+        self._judging = not (listing or settings.preflight_only)
+        self._files = Files(config, settings) if self._judging and not invocation.unsaved else None
+        if self._files:
+            config.pluginmanager.register(self._files, "nodeproof-files")
+        if listing:
+            option.numprocesses = 0
+        else:
+            Terminal.quieten(config)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        config, settings = self._config, self._settings
+        self._terminal = Terminal(config)
+        config.pluginmanager.register(self._terminal, "nodeproof-terminal")
+        silent = self._invocation.unsaved or not (self._judging or settings.preflight_only)
+        self._progress = Progress(
+            [target.name for target in settings.targets],
+            settings.level,
+            None if silent else self._terminal.file,
+            simulated=settings.simulated,
+            live=config.option.verbose >= 0 and self._judging and not config.option.usepdb,
+        )
+        config.add_cleanup(self._progress.stop)
+        distributed = config.pluginmanager.has_plugin("dsession")
+        shares = len(parse_tx_spec_config(config)) if distributed else 1
+        evidence = Evidence(self._files.folder.path) if self._files else None
+        self._coordinator = Coordinator(settings, shares, evidence, self._progress)
+        config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
+        if self._files:
+            self._files.write_manifest()
+        if distributed:
+            config.pluginmanager.register(Distribution(config, settings, self._coordinator, shares))
+        else:
+            config.pluginmanager.register(Worker(config, settings, self._coordinator, 0, 1), "nodeproof-worker")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        self._progress.start()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        coordinator = self._coordinator
+        if exitstatus == Exit.INTERNAL_ERROR:
+            coordinator.fail("see the traceback above")
+        unreached = cleanup.remove_jobs(self._settings, dict(coordinator.jobs)) if coordinator.stopped else []
+        self._progress.stop()
+        mistake, record = self._mistake(), None
+        if self._judging and not mistake:
+            judgement = coordinator.judgement()
+            record = self._invocation.record = self._record(judgement)
+            self._save(session, record, judgement)
+        try:
+            yield
+            if self._files and record:
+                self._files.write_copies()
+        except OSError as error:
+            coordinator.fail(f"cannot write the reports: {error}")
+        session.exitstatus = self._status(mistake, record)
+        if self._files and mistake:
+            self._files.folder.discard()
+        if record and self._files:
+            closing.show(record, self._files.folder.shown, unreached, self._terminal.file)
+        for problem in filter(None, (mistake, coordinator.fault)):
+            closing.error(problem)
+
+    def _on_signal(self, number: int) -> None:
+        # The main thread may hold the coordinator's lock just now.
+        self._signalled = True
+        reason = f"the run was stopped by {signal.Signals(number).name}"
+        threading.Thread(target=self._coordinator.halt, args=[reason], daemon=True).start()
+
+    def _mistake(self) -> str:
+        """What is wrong with the choice of checks."""
+        coordinator = self._coordinator
+        if coordinator.plan.errors:
+            return coordinator.plan.errors[0]
+        if coordinator.plan.tests or coordinator.stopped or self._invocation.unsaved:
+            return ""
+        if not (self._judging or self._settings.preflight_only):
+            return ""
+        if any(host.unreachable for host in coordinator.hosts) and self._judging:
+            return ""  # The checks may be for hardware that nobody could see.
+        narrowed = selection.narrowed(self._config, coordinator.plan.deselected)
+        return (
+            f"no check is selected for these nodes at level {self._settings.level}{f' ({narrowed})' * bool(narrowed)}"
+        )
+
+    def _record(self, judgement: Judgement) -> Record:
+        settings, coordinator = self._settings, self._coordinator
+        run = RunInfo(
+            id=settings.run_id,
+            level=settings.level,
+            simulated=settings.simulated,
+            version=version("nodeproof"),
+            started=datetime.fromtimestamp(self._began, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            seconds=round(time.time() - self._began, 1),
+            narrowed=selection.narrowed(self._config, coordinator.plan.deselected),
+            stopped=coordinator.stopped,
+        )
+        nodes = tuple(replace(node, accepted=settings.gate.admits(node.verdict)) for node in judgement.nodes)
+        return Record(
+            run=run,
+            gate=settings.gate.decide(nodes, run.stopped),
+            causes=tuple(judgement.causes),
+            nodes=nodes,
+        )
+
+    def _save(self, session: pytest.Session, record: Record, judgement: Judgement) -> None:
+        if not self._files:
+            return
+        try:
+            self._files.write_record(record)
+        except OSError as error:
+            self._coordinator.fail(f"cannot write the reports: {error}")
+        reporting.announce(session, judgement.outcomes)
+
+    def _status(self, mistake: str, record: Record | None) -> Exit:
+        if self._coordinator.fault:
+            return Exit.INTERNAL_ERROR
+        if self._signalled:
+            return Exit.INTERRUPTED
+        if mistake:
+            return Exit.USAGE_ERROR
+        passed = record.gate.passed if record else not self._coordinator.plan.obstacles
+        return Exit.OK if passed else Exit.TESTS_FAILED

@@ -1,0 +1,57 @@
+"""The fixtures and markers that checks use."""
+
+import pytest
+
+from nodeproof.engine.findings import Findings
+from nodeproof.engine.node import Node
+from nodeproof.engine.runner import Runner
+from nodeproof.thresholds.schema import Thresholds
+from nodeproof.tools.base import HARDWARE
+
+RUNNER = pytest.StashKey[Runner]()
+ACCEPTED = pytest.StashKey[list[str]]()
+FINDINGS = pytest.StashKey[Findings]()
+
+_MARKERS = [
+    "passive: a check that only reads, and is safe beside a job",
+    "basic: a check that runs from --level basic up",
+    "deep: a check that runs at --level deep",
+    "on_failure(verdict): the verdict that a failed assert gives; inconclusive by default",
+    *(f"{hardware}: a check for the nodes that should have this hardware" for hardware in HARDWARE),
+]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+def check_name(item: pytest.Item) -> str:
+    return str(getattr(item, "originalname", item.name)).removeprefix("test_")
+
+
+@pytest.fixture
+def node(request: pytest.FixtureRequest) -> Node:
+    """The node under test. A test that uses it runs once for each node."""
+    subject = request.config.stash[RUNNER].node(request.param)
+    subject.enter(request.node.nodeid.partition("::")[2])
+    return subject
+
+
+@pytest.fixture(scope="session")
+def nodes(request: pytest.FixtureRequest) -> list[Node]:
+    """The nodes still accepted once each has had its own checks. A test that uses it waits for that."""
+    return [request.config.stash[RUNNER].node(name) for name in request.config.stash[ACCEPTED]]
+
+
+@pytest.fixture
+def thresholds(node: Node) -> Thresholds:
+    """This node's thresholds."""
+    return node.thresholds
+
+
+@pytest.fixture
+def findings(request: pytest.FixtureRequest) -> Findings:
+    """Where a check reports findings and metrics."""
+    collector: Findings = request.node.stash[FINDINGS]
+    return collector

@@ -1,0 +1,121 @@
+"""The order in which a runner's tests run: whichever node's evidence is ready goes first."""
+
+import queue
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+import pytest
+
+from nodeproof.engine.node import Node
+from nodeproof.engine.runner import Runner
+from nodeproof.engine.stages import Stage, arrange
+from nodeproof.model.command import Result
+from nodeproof.model.record import Outcome
+from nodeproof.model.verdict import Verdict
+from nodeproof.plugin.collection import Check
+
+Run = Callable[[Check, pytest.Item | None], Outcome | None]
+"""Runs a check, given the item that follows it. None if the run was stopped meanwhile."""
+
+
+@dataclass
+class _Track:
+    """One node's way through its stages."""
+
+    node: Node
+    stages: Iterator[Stage[Check]]
+    current: Stage[Check] = field(init=False)
+    condemned: bool = False
+    withheld: set[str] = field(default_factory=set)
+
+
+class Loop:
+    def __init__(self, runner: Runner, checks: Sequence[Check], run: Run) -> None:
+        self._runner = runner
+        self._coordinator = runner.coordinator
+        self._run = run
+        self._judged = runner.coordinator.judged().result()
+        self._ready: queue.SimpleQueue[_Track | None] = queue.SimpleQueue()
+        self.by_node: dict[str, list[Check]] = defaultdict(list)
+        self.cluster = [check for check in checks if check.after_barrier]
+        for check in checks:
+            if not check.after_barrier:
+                self.by_node[check.test.node].append(check)
+
+    def run_node_checks(self) -> None:
+        self._coordinator.halted().add_done_callback(lambda _: self._ready.put(None))
+        for target in self._runner.own:
+            if target.name not in self.by_node:
+                self._coordinator.stage(target.name, "done")
+        active = 0
+        for name, checks in self.by_node.items():
+            stages = arrange([(check, check.tools) for check in checks])
+            active += self._advance(_Track(self._runner.node(name), iter(stages)))
+        while active and (track := self._ready.get()):
+            checks = []
+            for check in track.current.items:
+                if any(tool.evidence_key in track.withheld for tool in check.tools):
+                    self._withhold(check, "the node was already condemned, so it got no further load")
+                else:
+                    checks.append(check)
+            track.condemned |= any(verdict.condemns for verdict in self._run_all(checks))
+            active -= not self._advance(track)
+
+    def run_cluster_checks(self, accepted: list[str]) -> None:
+        remaining, checks = set(accepted), []
+        for check in self.cluster:
+            if check.test.node and check.test.node not in remaining:
+                self._withhold(check, "the node was not accepted by its own checks")
+            elif not remaining and "nodes" in getattr(check.item, "fixturenames", ()):
+                self._withhold(check, "no node was accepted by its own checks")
+            else:
+                checks.append(check)
+        for name in accepted if checks else ():
+            self._coordinator.stage(name, "cluster checks")
+        started = [self._runner.node(c.test.node).request(c.tools) for c in checks if c.test.node]
+        for futures in started:
+            for future in futures:
+                future.result()
+        self._run_all(checks)
+        for name in accepted if checks else ():
+            self._coordinator.stage(name, "done")
+
+    def _advance(self, track: _Track) -> bool:
+        """Start a node's next stage. False if it has none."""
+        stage = next(track.stages, None)
+        if stage is None or self._runner.context.halt.is_set():
+            self._coordinator.stage(track.node.name, "done")
+            return False
+        track.current = stage
+        futures: list[Future[Result]] = []
+        if stage.is_load and track.condemned and not track.node.host.from_file:
+            track.withheld |= stage.tools.keys()
+        else:
+            self._coordinator.stage(track.node.name, stage.title)
+            futures = track.node.request(list(stage.tools.values()))
+        self._when_done(futures, track)
+        return True
+
+    def _when_done(self, futures: list[Future[Result]], track: _Track) -> None:
+        if pending := [future for future in futures if not future.done()]:
+            pending[-1].add_done_callback(lambda _: self._when_done(pending, track))
+        else:
+            self._ready.put(track)
+
+    def _run_all(self, checks: list[Check]) -> list[Verdict]:
+        verdicts = [self._judged[check.test.id] for check in checks if check.test.id in self._judged]
+        due = [check for check in checks if check.test.id not in self._judged]
+        for check, following in zip_longest(due, due[1:]):
+            outcome = self._run(check, following.item if following else None)
+            if outcome is None:
+                break
+            self._coordinator.finished(outcome)
+            verdicts.append(outcome.verdict)
+        return verdicts
+
+    def _withhold(self, check: Check, reason: str) -> None:
+        if not self._runner.context.halt.is_set():
+            self._coordinator.finished(Outcome(test=check.test, status="withheld", reason=reason))

@@ -1,0 +1,68 @@
+"""The command-line options."""
+
+from itertools import pairwise
+from typing import Any
+
+import pytest
+
+from nodeproof.plugin import internals
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "--nodes": {
+        "metavar": "SPEC",
+        "help": "the nodes to test: gpu[001-128],ubuntu@10.0.0.5:2222; a file of hosts; local; demo; sim:TYPE:COUNT",
+    },
+    "--level": {
+        "metavar": "LEVEL",
+        "default": "basic",
+        "help": "passive (only reads; safe beside a job), basic (the default) or deep",
+    },
+    "--preflight": {
+        "action": "store_true",
+        "help": "say which tools and rights are missing and how long the run should take, then stop",
+    },
+    "--ssh-config": {"metavar": "FILE", "help": "as ssh -F"},
+    "--ssh-user": {"metavar": "USER", "help": "as ssh -l"},
+    "--instance-type": {"metavar": "TYPE", "help": "the hardware profile, for nodes that cannot tell it"},
+    "--thresholds": {"metavar": "FILE", "help": "a file to lay over the shipped thresholds"},
+    "--accept": {
+        "metavar": "SHARE|COUNT",
+        "default": "100%",
+        "help": "pass if at least this share (98%%) or number of the nodes is accepted",
+    },
+    "--expect-nodes": {"metavar": "N", "default": "0", "help": "fail if fewer nodes than this are listed"},
+    "--fail-on": {
+        "metavar": "VERDICT",
+        "default": "inconclusive",
+        "help": "the mildest verdict that is not accepted: monitor, or inconclusive (the default)",
+    },
+    "--report-dir": {"metavar": "DIR", "help": "this run's folder (default: a new one under reports/)"},
+    "--sim-fault": {
+        "metavar": "NODE=FAULT",
+        "action": "append",
+        "default": [],
+        "help": "plant a fault in simulated nodes (see `nodeproof sim faults`); repeatable",
+    },
+}
+
+TAKING_VALUES = frozenset(name for name, option in _OPTIONS.items() if "metavar" in option)
+
+
+def add(parser: pytest.Parser) -> bool:
+    """False if `--nodes` belongs to someone else. pytest-testinfra's `--ssh-config` means the same, and is shared."""
+    taken = internals.option_names(parser)
+    if "--nodes" in taken:
+        return False
+    group = parser.getgroup("nodeproof", "nodeproof: hardware validation")
+    for name, option in _OPTIONS.items():
+        if name not in taken:
+            group.addoption(name, **option)
+    return True
+
+
+def forget_values_as_paths(config: pytest.Config, args: list[str]) -> None:
+    """Not yet knowing our options, pytest took their values for test paths, and would seek conftests by them."""
+    paths = config.known_args_namespace.file_or_dir
+    for option, value in pairwise(args):
+        if option in TAKING_VALUES and value in paths:
+            paths.remove(value)

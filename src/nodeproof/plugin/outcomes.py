@@ -1,0 +1,92 @@
+"""Runs one test, and turns whatever it did into findings."""
+
+import time
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from nodeproof.engine.findings import Findings, reported
+from nodeproof.model.errors import Untested
+from nodeproof.model.record import Outcome
+from nodeproof.model.verdict import Verdict
+from nodeproof.plugin import internals
+from nodeproof.plugin.collection import Check
+from nodeproof.plugin.fixtures import FINDINGS
+from nodeproof.thresholds.schema import Thresholds
+
+_SECTION_LIMIT = 20_000
+
+_Raised = tuple[str, pytest.ExceptionInfo[BaseException]]
+
+
+class Outcomes:
+    """No reporter hears of a test here: its result may change when the whole fleet is judged."""
+
+    def __init__(self) -> None:
+        self._raised: list[_Raised] = []
+        self._reports: list[pytest.TestReport] = []
+
+    def run(self, check: Check, following: pytest.Item | None, thresholds: Thresholds) -> Outcome:
+        item, began = check.item, time.monotonic()
+        self._raised, self._reports = [], []
+        findings = item.stash[FINDINGS] = Findings(check.test.check, thresholds)
+        # With nothing known to follow, only what belongs to the session stays set up.
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following or item.session)
+        skipped = next((report for report in self._reports if report.skipped), None)
+        sections = internals.captured_sections(item)
+        for when, raised in self._raised:
+            if isinstance(raised.value, Untested):
+                findings.add(Verdict.INCONCLUSIVE, str(raised.value))
+            elif not (skipped and skipped.when == when):
+                _add_exception(findings, check, when, raised)
+                sections.append(("Traceback", str(item.repr_failure(raised, style="short"))))
+        if not self._raised and (failed := next((report for report in self._reports if report.failed), None)):
+            findings.add(Verdict.INCONCLUSIVE, failed.longreprtext or "pytest reports that it failed")
+        found, metrics = reported(findings)
+        outcome = Outcome(
+            test=check.test,
+            findings=found,
+            metrics=metrics,
+            seconds=time.monotonic() - began,
+            sections=tuple((title, text[-_SECTION_LIMIT:]) for title, text in sections),
+            properties=tuple((str(name), str(value)) for name, value in item.user_properties),
+        )
+        self._raised, self._reports = [], []
+        if skipped and not found:
+            reason = skipped.longrepr[2] if isinstance(skipped.longrepr, tuple) else "it is expected to fail"
+            return replace(outcome, status="skipped", reason=reason.removeprefix("Skipped: "))
+        return outcome
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        self._reports = internals.run_unreported(item, nextitem)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport | None:
+        if call.excinfo is None:
+            return None
+        self._raised.append((call.when, call.excinfo))
+        if not isinstance(call.excinfo.value, Untested):
+            return None
+        # pytest's own report would spend milliseconds on a traceback that nobody sees.
+        assert call.when != "collect"
+        return pytest.TestReport(item.nodeid, item.location, {}, "failed", str(call.excinfo.value), call.when)
+
+
+def _add_exception(findings: Findings, check: Check, when: str, raised: pytest.ExceptionInfo[BaseException]) -> None:
+    error = raised.value
+    frames = [entry for entry in raised.traceback if not entry.ishidden(raised)] or list(raised.traceback)
+    own = [entry for entry in frames if Path(entry.path) == check.item.path] or frames
+    place = f"{Path(own[-1].path).name}:{own[-1].lineno + 1}"
+    headline, *details = str(error).strip().splitlines() or [""]
+    in_library = frames[-1] is not own[-1] and "site-packages" in str(frames[-1].path)
+    if isinstance(error, pytest.fail.Exception) and headline.startswith("Timeout") and "pytest-timeout" in headline:
+        findings.add(Verdict.INCONCLUSIVE, f"the check itself ran too long, at {place}: {headline}")
+    elif when == "call" and isinstance(error, AssertionError | pytest.fail.Exception) and not in_library:
+        findings.add(check.on_failure, headline or f"the assert at {place} failed", evidence=details, threshold=place)
+    elif isinstance(error, pytest.FixtureLookupError):
+        findings.add(Verdict.INCONCLUSIVE, f"the check asks for {error.argname!r}, and there is no such fixture")
+    else:
+        findings.add(Verdict.INCONCLUSIVE, f"the check raised {raised.typename} at {place}: {headline}")

@@ -1,0 +1,74 @@
+"""`nodeproof.probe`: a command as a fixture."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from nodeproof.engine.node import Node, digest
+from nodeproof.model.command import Command, Need, Result
+from nodeproof.model.text import one_line
+from nodeproof.model.verdict import Level
+from nodeproof.plugin import internals
+from nodeproof.tools.base import Host, Tool, completed
+
+if TYPE_CHECKING:
+    from nodeproof.thresholds.schema import Thresholds
+
+_ATTRIBUTE = "nodeproof_tool"
+
+
+def probe(
+    command: "str | Callable[[Thresholds], str] | Tool[Any]",
+    *,
+    timeout: float | None = None,
+    passive: bool = False,
+) -> Any:
+    """A fixture that gives a command's `Result`. The command starts on all nodes at once, ahead of the tests.
+
+    `command` is shell code, or a function from the node's thresholds to shell code. A probe is load: it runs from
+    the level `basic` up, on an idle node that it has to itself. With `passive=True` it is a quick read instead.
+    `timeout` is in seconds: by default 600 for load and 60 for a read.
+    """
+    tool = command if isinstance(command, Tool) else _site_tool(command, timeout, passive)
+
+    def fixture(node: Node) -> Any:
+        return node.gather(tool)
+
+    fixture.__doc__ = f"A nodeproof probe: {tool.name}"
+    setattr(fixture, _ATTRIBUTE, tool)
+    return pytest.fixture(fixture)
+
+
+def tools_of(test: pytest.Item | pytest.Metafunc) -> list[Tool[Any]]:
+    functions = internals.fixture_functions(test)
+    return [getattr(function, _ATTRIBUTE) for function in functions if hasattr(function, _ATTRIBUTE)]
+
+
+def _site_tool(command: "str | Callable[[Thresholds], str]", timeout: float | None, passive: bool) -> Tool[Result]:
+    seconds = (60 if passive else 600) if timeout is None else timeout
+    if not 0 < seconds < 1e7:
+        raise ValueError(f"a probe's timeout is a number of seconds above 0, not {timeout}")
+    if callable(command):
+        name = getattr(command, "__name__", "probe").strip("<>")
+        code = getattr(command, "__code__", None)
+        identity = f"{command.__module__}.{name}:{code.co_firstlineno}" if code else repr(command)
+        closure = getattr(command, "__closure__", None) or ()
+        values = [cell.cell_contents for cell in closure] + list(getattr(command, "__defaults__", None) or ())
+        identity += repr([value for value in values if isinstance(value, str | int | float | tuple)])
+    elif command.strip():
+        name, identity = f"`{one_line(command, 40)}`", command
+    else:
+        raise ValueError("a probe needs a command")
+
+    def build(host: Host) -> Command:
+        script = command(host.thresholds) if callable(command) else command
+        program = re.match(r"\s*([\w./+-]+)(?:\s|$)", script)
+        needs = (Need(program[1], f"command -v {program[1]}", "install it, or put it on the PATH"),) if program else ()
+        return Command(script=script, timeout=seconds, needs=needs)
+
+    key = f"probe:{digest(f'{identity} {passive}')}"
+    if passive:
+        return Tool(name, build, completed, key=key)
+    return Tool(name, build, completed, when="load", level=Level.BASIC, key=key)

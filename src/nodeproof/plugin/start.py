@@ -1,0 +1,90 @@
+"""Sets a run up: as the controller, as an xdist worker, or as both in one process."""
+
+import os
+import pickle
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+import pytest
+
+from nodeproof.engine.coordinator import Coordinator
+from nodeproof.model.errors import BadInput
+from nodeproof.model.record import Record
+from nodeproof.plugin import arguments, fixtures
+from nodeproof.plugin.channel import RemoteCoordinator
+from nodeproof.plugin.worker import Worker
+
+_NODES_PER_WORKER = 64
+_BACKSTOP_SECONDS = 1800
+"""For a check's own Python code. Commands have deadlines of their own, and probes end before their tests start."""
+
+
+@dataclass(eq=False)
+class Invocation:
+    """Registered as a plugin by the `nodeproof` command, to say what options cannot and to get the record back."""
+
+    given: arguments.Given | None = None
+    default_paths: list[str] = field(default_factory=list)
+    """The checks to run if the command line names none."""
+    added_paths: list[str] = field(default_factory=list)
+    unsaved: bool = False
+    """Write no folder and print nothing."""
+    record: Record | None = None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    if config.option.help or config.option.version or config.option.nodes is None:
+        return (yield)
+    for plugin in ("xdist", "html", "timeout"):
+        if not config.pluginmanager.has_plugin(plugin):
+            raise pytest.UsageError(f"nodeproof needs the {plugin} plugin, which is switched off")
+    config.pluginmanager.register(fixtures, "nodeproof-fixtures")
+    if hasattr(config, "workerinput"):
+        _start_worker(config, config.workerinput["nodeproof"])
+    else:
+        try:
+            _start_controller(config)
+        except BadInput as error:
+            raise pytest.UsageError(str(error)) from None
+    if config.option.timeout is None and not config.getini("timeout") and "PYTEST_TIMEOUT" not in os.environ:
+        config.option.timeout = _BACKSTOP_SECONDS
+    config.option.timeout_method = "signal"  # The other method ends the process, with no report.
+    return (yield)
+
+
+def _start_worker(config: pytest.Config, handed: dict[str, object]) -> None:
+    assert isinstance(handed["run"], bytes)
+    settings, config.args, share, shares = pickle.loads(handed["run"])
+    config.args_source = pytest.Config.ArgsSource.ARGS
+    remote = RemoteCoordinator(handed["channel"])
+    config.pluginmanager.register(remote.watcher, "nodeproof-channel")
+    worker = Worker(config, settings, cast(Coordinator, remote), share, shares)
+    config.pluginmanager.register(worker, "nodeproof-worker")
+
+
+def _start_controller(config: pytest.Config) -> None:
+    from nodeproof.plugin.controller import Controller  # Workers have no use for Rich and Jinja.
+
+    plugins = config.pluginmanager.get_plugins()
+    invocation = next((plugin for plugin in plugins if isinstance(plugin, Invocation)), Invocation())
+    settings = arguments.read(config, invocation.given)
+    if invocation.default_paths and config.args_source != pytest.Config.ArgsSource.ARGS:
+        config.args, config.args_source = list(invocation.default_paths), pytest.Config.ArgsSource.ARGS
+    config.args += invocation.added_paths
+    if not config.option.pyargs:
+        for path in config.args:
+            if not Path(path.partition("::")[0]).exists():
+                raise BadInput(f"file or directory not found: {path}")
+    if config.option.numprocesses is None and not config.option.tx:
+        config.option.numprocesses = 0 if config.option.usepdb else _workers(len(settings.targets))
+    config.pluginmanager.register(Controller(config, settings, invocation), "nodeproof-controller")
+
+
+def _workers(nodes: int) -> int:
+    """Few: each runs all of its nodes at once, so more of them only spread the parsing and the encryption."""
+    if nodes < 8:
+        return 0
+    return max(2, min(nodes // _NODES_PER_WORKER, os.cpu_count() or 2, 8))

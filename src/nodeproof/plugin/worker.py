@@ -1,0 +1,102 @@
+"""A runner as a pytest plugin: it discovers its share of the nodes, collects their tests and runs them."""
+
+import signal
+import threading
+from collections.abc import Generator
+
+import pytest
+from msgspec.structs import replace
+
+from nodeproof.engine.coordinator import Coordinator
+from nodeproof.engine.runner import Runner
+from nodeproof.engine.settings import Settings
+from nodeproof.model.plan import Plan
+from nodeproof.model.record import Outcome
+from nodeproof.plugin import signals
+from nodeproof.plugin.collection import Check, Collection
+from nodeproof.plugin.fixtures import ACCEPTED, RUNNER
+from nodeproof.plugin.loop import Loop
+from nodeproof.plugin.outcomes import Outcomes
+from nodeproof.thresholds.schema import Thresholds
+
+
+class Worker:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, coordinator: Coordinator, share: int, shares: int
+    ) -> None:
+        self._config = config
+        self._coordinator = coordinator
+        self._runner = config.stash[RUNNER] = Runner(settings, coordinator, share, shares)
+        self._collection = Collection(self._runner)
+        self._outcomes = Outcomes()
+        self._in_test = False
+        config.add_cleanup(self._runner.close)
+        config.pluginmanager.register(self._collection, "nodeproof-collection")
+        config.pluginmanager.register(self._outcomes, "nodeproof-outcomes")
+        if hasattr(config, "workerinput"):
+            # Ctrl-C reaches the workers too. They wait to hear of it from the controller, then stop their jobs.
+            config.add_cleanup(signals.handle(signals.STOPPING, lambda _: None))
+        config.add_cleanup(signals.handle([signals.WAKE], self._leave_test))
+        coordinator.halted().add_done_callback(lambda _: self._wake())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        self._runner.discover()
+        try:
+            return (yield)
+        except (pytest.UsageError, pytest.Session.Failed) as error:
+            # Through the coordinator it is reported once, and no other runner is left waiting for this one.
+            self._collection.errors.insert(0, str(error))
+            return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        runner, collection = self._runner, self._collection
+        checks = [] if collection.errors else [collection.checks[item] for item in session.items]
+        loop = Loop(runner, checks, self._run)
+        plan = Plan([check.test for check in checks], collection.deselected, collection.errors)
+        if not self._config.option.collectonly:
+            tools = {
+                name: list({tool.evidence_key: tool for check in own for tool in check.tools}.values())
+                for name, own in loop.by_node.items()
+            }
+            runner.preflight(tools, plan)
+        try:
+            if self._coordinator.planned(runner.share, plan).result() and not self._config.option.collectonly:
+                loop.run_node_checks()
+                barrier = self._coordinator.barrier(runner.share)
+                if loop.cluster:
+                    self._config.stash[ACCEPTED] = barrier.result()
+                    loop.run_cluster_checks(barrier.result())
+        finally:
+            runner.close()
+        return True
+
+    def _run(self, check: Check, following: pytest.Item | None) -> Outcome | None:
+        runner, name = self._runner, check.test.node
+        if runner.context.halt.is_set():
+            return None
+        self._coordinator.began(runner.share, check.test)
+        try:
+            try:
+                self._in_test = True
+                outcome = self._outcomes.run(check, following, runner.hosts[name].thresholds if name else Thresholds())
+            finally:
+                self._in_test = False
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            self._coordinator.halt(f"the run was stopped by the check {check.test.check}")
+            runner.context.halt.set()
+            return None
+        if runner.context.halt.is_set():
+            return None
+        if not name and "nodes" in getattr(check.item, "fixturenames", ()):
+            return replace(outcome, covers=tuple(self._config.stash[ACCEPTED]))
+        return outcome
+
+    def _wake(self) -> None:
+        if self._in_test and signal.getsignal(signals.WAKE) not in (signal.SIG_DFL, None):
+            signal.pthread_kill(threading.main_thread().ident or 0, signals.WAKE)
+
+    def _leave_test(self, _: int) -> None:
+        if self._in_test and self._runner.context.halt.is_set():
+            raise KeyboardInterrupt

@@ -1,0 +1,1 @@
+"""Renders a judged run for people and for programs."""

@@ -1,0 +1,20 @@
+"""The terminal as Rich sees it. Nothing printed through it is read as markup."""
+
+from typing import TextIO
+
+from rich.console import Console
+
+from nodeproof.model.verdict import Verdict
+
+STYLES = {
+    Verdict.HEALTHY: "green",
+    Verdict.MONITOR: "yellow",
+    Verdict.INCONCLUSIVE: "magenta",
+    Verdict.REBOOT: "red",
+    Verdict.REPLACE: "bold red",
+}
+
+
+def console_on(file: TextIO) -> Console:
+    """Where it is not a terminal, no line is wrapped, so that a log can be searched."""
+    return Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=not file.isatty())

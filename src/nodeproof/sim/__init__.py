@@ -1,0 +1,1 @@
+"""Simulated nodes, which answer commands with text in the real tools' formats."""

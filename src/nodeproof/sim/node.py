@@ -1,0 +1,102 @@
+"""A simulated node: its hardware, the faults planted in it, and the registry of what it can answer."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from nodeproof.model.command import Command, Result, failed, timed_out
+from nodeproof.model.identity import PciDevice
+from nodeproof.thresholds.schema import Thresholds
+
+if TYPE_CHECKING:
+    from nodeproof.sim.fleet import Fleet
+
+UPTIME = 3 * 86400.0
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    meaning: str
+    verdict: str
+    """What the node should get, for the list of faults."""
+    level: str
+    """The lowest level that finds it."""
+    hardware: str
+
+
+@dataclass
+class SimNode:
+    name: str
+    instance_type: str
+    built: Thresholds
+    """The shipped profile that it is built to. A site's thresholds do not change it."""
+    faults: frozenset[str]
+    fleet: "Fleet"
+
+    def dice(self, purpose: str) -> random.Random:
+        """The same numbers in every run and every worker."""
+        return random.Random(f"{self.name} {purpose}")
+
+    def noisy(self, value: float, purpose: str, spread: float = 0.01) -> float:
+        return value * self.dice(purpose).gauss(1, spread)
+
+    def boot_id(self, command: Command) -> str:
+        crashes = sum(count(self, command) for count in RESTARTS)
+        digits = f"{self.dice(f'boot {crashes}').getrandbits(128):032x}"
+        return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+
+    def answer(self, command: Command) -> Result:
+        if UNREACHABLE in self.faults:
+            return failed("lost", "cannot connect: Connection timed out (port 22)")
+        if command.guard and SLURM_JOB in self.faults:
+            result = failed("busy", f"the node is busy, so {command.tool} left it alone: Slurm job 4211")
+        elif command.tool in ANSWERS:
+            result = ANSWERS[command.tool](self, command)
+        else:
+            result = failed("not-run", f"the simulator does not know {command.tool}")
+        return replace(result, boot_id=self.boot_id(command))
+
+
+Answer = Callable[[SimNode, Command], Result]
+
+FAULTS: dict[str, Fault] = {}
+ANSWERS: dict[str, Answer] = {}
+"""By the tool's name."""
+PCI: list[Callable[[SimNode], list[PciDevice]]] = []
+"""Each gives one part's devices on the PCI bus."""
+KERNEL_LINES: list[Callable[[SimNode, Command], list[tuple[float, str]]]] = []
+"""Each gives one part's kernel messages, with their seconds since boot."""
+MISSING_PROGRAMS: dict[str, str] = {}
+"""For the preflight: the program that a fault takes away."""
+RESTARTS: list[Callable[[SimNode, Command], int]] = []
+"""Each gives how often the node has restarted by the end of a command."""
+
+
+def fault(name: str, meaning: str, verdict: str, *, level: str = "passive", hardware: str = "") -> str:
+    FAULTS[name] = Fault(name, meaning, verdict, level, hardware)
+    return name
+
+
+def answers(tool: str) -> Callable[[Answer], Answer]:
+    def register(answer: Answer) -> Answer:
+        ANSWERS[tool] = answer
+        return answer
+
+    return register
+
+
+def printed(stdout: str, *, exit_code: int = 0, stderr: str = "", seconds: float = 0.1) -> Result:
+    return Result(exit_code=exit_code, stdout=stdout, stderr=stderr, seconds=seconds)
+
+
+def hung(command: Command) -> Result:
+    """The deadline passes in no time."""
+    return replace(failed("timeout", timed_out(command)), exit_code=124, seconds=command.timeout)
+
+
+SLURM_JOB = fault("slurm-job", "someone's Slurm job is running on it", "inconclusive", level="basic")
+UNREACHABLE = fault("unreachable", "it does not answer on its SSH port", "inconclusive")

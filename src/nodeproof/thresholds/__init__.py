@@ -1,0 +1,1 @@
+"""Typed, layered thresholds and hardware profiles."""

@@ -1,0 +1,118 @@
+"""Reads one thresholds file, and refuses anything in it that would otherwise be silently ignored."""
+
+import math
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from nodeproof.model.errors import BadInput, nearest
+from nodeproof.thresholds.keys import KEYS, SECTIONS
+from nodeproof.thresholds.schema import Origin
+
+SCHEMA = 1
+
+_TABLES = ("schema", "sources", "defaults", "types", "groups")
+_FIGURE_PARTS = ("value", "unit", "source", "guess")
+
+Layer = dict[str, tuple[Any, Origin]]
+"""Values by dotted key."""
+
+
+class Group(Struct):
+    name: str
+    nodes: str
+    """A node list. Nodes also belong to the groups that the host file gives them."""
+    layer: Layer
+
+
+class File(Struct):
+    name: str
+    defaults: Layer
+    types: list[tuple[str, Layer]]
+    groups: list[Group]
+
+
+def type_name(text: str) -> str:
+    """HyperPod puts `ml.` before EC2's names."""
+    return text.strip().lower().removeprefix("ml.")
+
+
+def parse(text: str, name: str, *, site: bool) -> File:
+    try:
+        return _Reader(name, site).read(msgspec.toml.decode(text))
+    except (msgspec.DecodeError, BadInput) as error:
+        raise BadInput(f"{name}: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{name}: nested too deeply") from None
+
+
+class _Reader:
+    def __init__(self, name: str, site: bool) -> None:
+        self._name = name
+        self._site = site
+        self._sources: dict[str, Any] = {}
+
+    def read(self, document: dict[str, Any]) -> File:
+        for table in document.keys() - set(_TABLES):
+            hint = f"; put it under [defaults], as [defaults.{table}]" if table in SECTIONS else nearest(table, _TABLES)
+            raise BadInput(f"unknown table {table!r}{hint}")
+        if document.get("schema", SCHEMA) != SCHEMA:
+            raise BadInput(f"it has schema {document['schema']!r}, and this release reads {SCHEMA}")
+        self._sources = _table(document.get("sources", {}), "sources")
+        types = []
+        for names, table in _table(document.get("types", {}), "types").items():
+            layer = self._layer(table, f'types."{names}"')
+            types += [(type_name(one), layer) for one in names.split(",")]
+        groups = []
+        for group, table in _table(document.get("groups", {}), "groups").items():
+            settings = dict(_table(table, f"groups.{group}"))
+            nodes = settings.pop("nodes", "")
+            listed = ",".join(map(str, nodes)) if isinstance(nodes, list) else str(nodes)
+            groups.append(Group(group, listed, self._layer(settings, f"groups.{group}")))
+        return File(self._name, self._layer(document.get("defaults", {}), "defaults"), types, groups)
+
+    def _layer(self, table: Any, where: str) -> Layer:
+        layer: Layer = {}
+        for section, values in _table(table, where).items():
+            if section not in (*SECTIONS, "site", "paths"):
+                if where.startswith("types") and "large" in section:
+                    raise BadInput(f"[{where}.{section}]: a type's name needs quotes around the whole of it")
+                first = f"{section}.{next(iter(values))}" if isinstance(values, dict) and values else section
+                raise BadInput(f"unknown key {first!r} in [{where}]{nearest(first, KEYS)}")
+            for name, value in _table(values, f"{where}.{section}").items():
+                key = f"{section}.{name}"
+                if section == "site" or (section == "paths" and isinstance(value, str)):
+                    layer[key] = (value, Origin(self._name, site=self._site))
+                elif section == "paths":
+                    raise BadInput(f"{key} in [{where}] must be a path in quotes")
+                elif key in KEYS:
+                    layer[key] = self._figure(key, value, f"{key} in [{where}]")
+                else:
+                    raise BadInput(f"unknown key {key!r} in [{where}]{nearest(key, KEYS)}")
+        return layer
+
+    def _figure(self, key: str, given: Any, where: str) -> tuple[Any, Origin]:
+        parts = given if isinstance(given, dict) and given.keys() & set(_FIGURE_PARTS) else {"value": given}
+        for part in parts.keys() - set(_FIGURE_PARTS):
+            raise BadInput(f"{where} has the unknown part {part!r}{nearest(part, _FIGURE_PARTS)}")
+        if "value" not in parts:
+            raise BadInput(f"{where} has no value")
+        unit = KEYS[key].unit
+        if parts.get("unit", unit) != unit:
+            raise BadInput(f"{where} must be in {unit or 'no unit'}, not {parts['unit']}")
+        try:
+            value = msgspec.convert(parts["value"], KEYS[key].type)
+            guess = msgspec.convert(parts.get("guess", False), bool)
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{where}: {error}") from None
+        if isinstance(value, float) and not math.isfinite(value):
+            raise BadInput(f"{where} must be a finite number")
+        source = str(parts.get("source", self._name))
+        return value, Origin(str(self._sources.get(source, source)), guess, self._site)
+
+
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadInput(f"{where} must be a table, not {value!r}")
+    return value

@@ -1,0 +1,43 @@
+"""Lays files, and the tables in them, over one another to give a node its thresholds."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from nodeproof.model import shipped
+from nodeproof.thresholds import file
+from nodeproof.thresholds.file import File, Layer
+from nodeproof.thresholds.keys import SECTIONS
+from nodeproof.thresholds.schema import Thresholds
+
+
+def load_shipped() -> list[File]:
+    paths = [shipped.THRESHOLDS, *sorted(shipped.ROOT.glob("thresholds-*.toml"))]
+    return [file.parse(path.read_text(encoding="utf-8"), path.name, site=False) for path in paths]
+
+
+class Layers:
+    """Each file gives its defaults, then the type's table, then its groups. A later file wins."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self.files = list(files)
+        self.types = sorted({name for one in files for name, _ in one.types})
+
+    def resolve(self, instance_type: str, groups: Collection[str] = (), inferred: Layer | None = None) -> Thresholds:
+        """`inferred` holds what the fleet suggests. Every file overrides it."""
+        merged: Layer = dict(inferred or {})
+        for one in self.files:
+            merged |= one.defaults
+            for name, layer in one.types:
+                if name == instance_type:
+                    merged |= layer
+            for group in one.groups:
+                if group.name in groups:
+                    merged |= group.layer
+        values: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, (value, _) in merged.items():
+            section, _, name = key.partition(".")
+            values[section][name] = value
+        sections: dict[str, Any] = {name: struct(**values[name]) for name, struct in SECTIONS.items()}
+        origins = {key: origin for key, (_, origin) in merged.items()}
+        return Thresholds(**sections, paths=values["paths"], site=values["site"], origins=origins)

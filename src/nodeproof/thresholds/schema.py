@@ -1,0 +1,40 @@
+"""The thresholds that apply to one node."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from nodeproof.thresholds.sections.fabric import Efa, Ib
+from nodeproof.thresholds.sections.gpu import Gpu, Nvlink
+from nodeproof.thresholds.sections.host import Stress
+
+
+class Origin(Struct, frozen=True):
+    source: str
+    guess: bool = False
+    """Nobody has published or measured it, so missing it gives at most `monitor`."""
+    site: bool = False
+    """It is from the site's own file."""
+
+
+class Thresholds(Struct, frozen=True):
+    """Read as in the file, such as `thresholds.gpu.count`. None means that nothing is expected."""
+
+    gpu: Gpu = field(default_factory=Gpu)
+    nvlink: Nvlink = field(default_factory=Nvlink)
+    efa: Efa = field(default_factory=Efa)
+    ib: Ib = field(default_factory=Ib)
+    stress: Stress = field(default_factory=Stress)
+
+    paths: dict[str, str] = field(default_factory=dict)
+    """Where programs are, by name, if they are not on the PATH or in their usual folders."""
+    site: dict[str, Any] = field(default_factory=dict)
+    """Whatever a site's own checks need."""
+    origins: dict[str, Origin] = field(default_factory=dict)
+    """Where each value came from, by its dotted key."""
+
+    def source(self, key: str) -> str:
+        return self.origins[key].source if key in self.origins else ""
+
+    def set_by_site(self, key: str) -> bool:
+        return key in self.origins and self.origins[key].site

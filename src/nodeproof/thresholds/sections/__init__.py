@@ -1,0 +1,1 @@
+"""The keys of a thresholds file: a class for each section."""

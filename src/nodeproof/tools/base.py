@@ -1,0 +1,137 @@
+"""How a tool is declared, and what it knows of the node that it is for."""
+
+import dataclasses
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from nodeproof.model.command import Command, Need, Result
+from nodeproof.model.errors import Untested
+from nodeproof.model.identity import Identity
+from nodeproof.model.target import Target
+from nodeproof.model.text import last_line, one_line
+from nodeproof.model.verdict import Level
+from nodeproof.thresholds.schema import Thresholds
+
+Facts = TypeVar("Facts")
+
+HARDWARE = ("gpu", "nvlink", "efa", "infiniband", "neuron")
+
+# What bash, dash, sudo and env print. In a pipeline, the exit status would not show it.
+_NOT_RUN = re.compile(
+    r"^(?:(?:bash|sh|sudo|env)(?:: line \d+|: \d+)?: (?P<name>.+?): (?:command )?not found"
+    r"|sudo: a (?:password|terminal) is required.*|.* is not in the sudoers file.*)$",
+    re.MULTILINE,
+)
+
+
+class Host(Struct, frozen=True, kw_only=True):
+    """A node after discovery."""
+
+    target: Target
+    identity: Identity
+    thresholds: Thresholds
+    instance_type: str = ""
+    """The profile's name, or else what DMI calls the machine."""
+    kind: str = ""
+    """The same for like nodes."""
+    hardware: frozenset[str] = frozenset()
+    """Which of `HARDWARE` it should have."""
+    unreachable: str = ""
+    """Why discovery failed."""
+    from_file: bool = False
+    """It is a file of saved output, which shows only part of a node and nothing of its identity."""
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+
+@dataclass(frozen=True)
+class Tool(Generic[Facts]):
+    """A command, and the parser that turns its result into facts or raises `Untested`."""
+
+    name: str
+    command: Callable[[Host], Command]
+    parse: Callable[[Result], Facts]
+    when: Literal["read", "load", "after-load"] = "read"
+    """`read`: at the start, sent together with the others. `load`: detached, with the node to itself."""
+    level: Level = Level.PASSIVE
+    on_accelerators: bool = True
+    """For a load. Processes that then appear on the accelerators may be its own, so they do not stop it."""
+    key: str = ""
+    """Tells apart tools of one name in a node's evidence."""
+    recognise: Callable[[str], bool] | None = None
+    """For `explain`: whether some text is this tool's output. `parse` then gets it with the exit code -1."""
+
+    def after_load(self) -> "Tool[Facts]":
+        """The same read, made again when the node's last load has ended."""
+        key = f"{self.evidence_key}@after-load"
+        return dataclasses.replace(self, when="after-load", level=Level.BASIC, key=key, recognise=None)
+
+    @property
+    def evidence_key(self) -> str:
+        return self.key or self.name
+
+
+def completed(result: Result) -> Result:
+    """The result of a command that was found and ran to its own end. Raises `Untested` for any other."""
+    if result.failure:
+        raise Untested(result.cause)
+    if refusal := _NOT_RUN.search(result.stderr):
+        name = refusal["name"]
+        raise Untested(
+            f"{one_line(name)} was not found: install it, or put it on the PATH" if name else one_line(refusal[0])
+        )
+    if result.exit_code in (126, 127):
+        raise Untested(last_line(result.stderr) or f"the command could not be started (exit {result.exit_code})")
+    return result
+
+
+def unreadable(tool: str, result: Result) -> Untested:
+    """The error for output that a parser does not recognise."""
+    said = last_line(result.stderr) or last_line(result.stdout)
+    status = f" and exited with {result.exit_code}" if result.exit_code > 0 else ""
+    return Untested(f"{tool} gave no result that could be read{status}: {said or 'it printed nothing'}")
+
+
+def sections(text: str) -> dict[str, str]:
+    """Splits the output of a script that prints `== title` before each of its parts."""
+    parts = re.split(r"^== (\S+)\n", text, flags=re.MULTILINE)
+    return {"": parts[0], **dict(zip(parts[1::2], parts[2::2], strict=True))}
+
+
+@dataclass(frozen=True)
+class Program:
+    """An executable on a node. A non-login shell often lacks its folder on the PATH."""
+
+    name: str
+    fix: str
+    """How to get it, such as "install stress-ng"."""
+    folders: tuple[str, ...] = ()
+    """Where it is usually installed. Shell patterns are allowed."""
+
+    def locate(self, host: Host) -> str:
+        """Shell code that lets the rest of a script run the program by its name, if the node has it."""
+        if path := host.thresholds.paths.get(self.name):
+            folder = path.removesuffix(f"/{self.name}")
+            return f'PATH={shlex.quote(folder)}:"$PATH"\n'
+        if not self.folders:
+            return ""
+        return (
+            f"for folder in {' '.join(self.folders)}; do\n"
+            f'    command -v {self.name} >/dev/null || [ ! -x "$folder/{self.name}" ] || PATH=$PATH:$folder\n'
+            "done\n"
+        )
+
+    def require(self, host: Host) -> str:
+        """The same, but the script ends as not found if the node lacks it."""
+        missing = shlex.quote(f"{self.name} was not found: {self.fix}")
+        return f"{self.locate(host)}command -v {self.name} >/dev/null || {{ echo {missing} >&2; exit 127; }}\n"
+
+    def need(self, host: Host) -> Need:
+        return Need(self.name, f"{self.locate(host)}command -v {self.name}", self.fix)

@@ -1,0 +1,1 @@
+"""The kernel log, and the messages of each driver in it."""

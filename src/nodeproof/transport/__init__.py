@@ -1,0 +1,1 @@
+"""Runs commands on a node: over Fabric, over OpenSSH, or on this machine."""

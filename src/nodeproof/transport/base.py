@@ -1,0 +1,57 @@
+"""What the engine asks of a way to reach a node, and what a way to reach a node must provide."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from nodeproof.model.command import Command, Result
+
+
+class Transport(Protocol):
+    """One node. No method raises because of the node: what went wrong is in the result."""
+
+    def read(self, commands: Sequence[Command]) -> Iterator[Result]:
+        """Run quick commands one after another, and give a result for each."""
+
+    def load(self, command: Command) -> Result:
+        """Run a job that outlives the connection, or attach to it if it has been started already."""
+
+    def discard(self, command: Command) -> bool:
+        """End a job if it still runs, and remove its files. False if the node could not be told."""
+
+    def close(self) -> None: ...
+
+
+class LinkError(Exception):
+    """The node could not be reached. `transient` if trying again may help."""
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+class Stream(Protocol):
+    """A running `sh` on the node. Its standard input stays open until `close`."""
+
+    def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
+        """New standard output and error: both empty if the timeout passed, None once `sh` has ended."""
+
+    def close(self) -> None: ...
+
+
+class Link(Protocol):
+    """A connection to one node, made on first use and made again if it has dropped."""
+
+    def start(self, script: bytes) -> Stream: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all of one process's transports share."""
+
+    run_id: str
+    halt: threading.Event = field(default_factory=threading.Event)
+    """Once it is set, every wait ends."""

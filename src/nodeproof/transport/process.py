@@ -1,0 +1,72 @@
+"""A child process as a stream, and the link to this machine itself."""
+
+import contextlib
+import os
+import selectors
+import subprocess
+from collections.abc import Sequence
+
+from nodeproof.transport.base import LinkError, Stream
+
+
+class ProcessStream:
+    def __init__(self, argv: Sequence[str], script: bytes) -> None:
+        pipe = subprocess.PIPE
+        try:
+            # In its own session, Ctrl-C does not cut the connection over which jobs are then stopped.
+            self.process = subprocess.Popen(
+                argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
+            )
+        except OSError as error:
+            raise LinkError(f"cannot start {argv[0]} on the runner: {error.strerror}", transient=True) from None
+        assert self.process.stdin and self.process.stdout and self.process.stderr
+        self._stdin = self.process.stdin
+        self._outputs = [self.process.stdout, self.process.stderr]
+        self._unsent = memoryview(script)
+        os.set_blocking(self._stdin.fileno(), False)
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._stdin, selectors.EVENT_WRITE)
+        for position, output in enumerate(self._outputs):
+            self._selector.register(output, selectors.EVENT_READ, position)
+
+    def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
+        ready = self._selector.select(timeout) if self._selector.get_map() else None
+        if ready is None or (not ready and self.process.poll() is not None):
+            return None
+        received = [b"", b""]
+        for key, _ in ready:
+            if key.data is None:
+                self._send()
+            elif chunk := os.read(key.fd, 1 << 20):
+                received[key.data] = chunk
+            else:
+                self._selector.unregister(key.fileobj)
+        return received[0], received[1]
+
+    def _send(self) -> None:
+        try:
+            self._unsent = self._unsent[self._stdin.write(self._unsent) or 0 :]
+        except OSError:
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self._selector.unregister(self._stdin)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stdin.close()
+        for end in (self.process.terminate, self.process.kill):
+            try:
+                self.process.wait(1)
+                break
+            except subprocess.TimeoutExpired:
+                end()
+        for output in self._outputs:
+            output.close()
+
+
+class LocalLink:
+    def start(self, script: bytes) -> Stream:
+        return ProcessStream(["/bin/sh"], script)
+
+    def close(self) -> None:
+        """There is no connection."""

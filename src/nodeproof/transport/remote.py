@@ -1,0 +1,212 @@
+"""The transport for a real machine: POSIX shell scripts over any link."""
+
+import hashlib
+import random
+import shlex
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from nodeproof.model.command import OUTPUT_LIMIT, Command, Result, failed, timed_out
+from nodeproof.model.text import last_line, one_line
+from nodeproof.transport.base import Context, Link, LinkError
+from nodeproof.transport.frames import Broken, Frame, Frames, assign, source
+
+_LOGIN_SECONDS = 45
+"""For the user's shell start-up files."""
+_SILENCE_SECONDS = 40
+"""Past a read's deadline, or since a job's last sign of life, before the connection counts as dead."""
+_ATTEMPTS = 8
+"""At a first connection that the server drops."""
+_OUTAGE_SECONDS = 600
+"""The longest wait for a node that went away while it ran a job."""
+
+_READS = source("reads.sh")
+_FIND, _ATTACH, _DISCARD = (source(f"job_{part}.sh") for part in ("find", "attach", "discard"))
+_WRAPPER = source("job_wrapper.sh")
+_STOPPED = failed("stopped", "the run was stopped")
+
+
+class RemoteShell:
+    def __init__(self, name: str, link: Link, context: Context) -> None:
+        self._name = name
+        self._link = link
+        self._context = context
+        self._halt = context.halt
+        self._reached = False
+
+    def read(self, commands: Sequence[Command]) -> Iterator[Result]:
+        waiting = deque(commands)
+        while waiting:
+            try:
+                frames, boot_id = self._open(_READS + "".join(map(_call, waiting)), self._halt)
+            except LinkError as error:
+                yield from [self._lost(error)] * len(waiting)
+                return
+            with closing(frames):
+                while waiting:
+                    command = waiting.popleft()
+                    try:
+                        frame = frames.next(command.timeout + _SILENCE_SECONDS, self._halt)
+                    except Broken as broken:
+                        yield self._cut_short(command, broken)
+                        break
+                    yield _held(command) if frame.words == ["held"] else _result(command, frame, boot_id)
+
+    def load(self, command: Command) -> Result:
+        give_up = time.monotonic() + command.timeout + 180
+        last_heard, started = time.monotonic(), False
+        while True:
+            try:
+                frames, boot_id = self._open(self._job_script(command, may_start=not started), self._halt)
+                with closing(frames):
+                    while (frame := frames.next(_SILENCE_SECONDS, self._halt)).words[0] != "end":
+                        last_heard, started = time.monotonic(), True
+                        if last_heard > give_up:
+                            return failed("timeout", timed_out(command))
+                return _job_result(command, frame._replace(words=frame.words[1:]), boot_id)
+            except LinkError as error:
+                if not started:
+                    return self._lost(error)
+                trouble = str(error)
+            except Broken:
+                trouble = "the connection dropped"
+                self._drop()
+            if self._halt.wait(random.uniform(1, 3)):
+                return _STOPPED
+            if time.monotonic() > min(give_up, last_heard + _OUTAGE_SECONDS):
+                return failed("lost", f"lost the node while it ran {command.tool}: {trouble}")
+
+    def discard(self, command: Command) -> bool:
+        try:
+            frames, _ = self._open(assign(job=self._job(command)) + _FIND + _DISCARD, None)
+            with closing(frames):
+                frames.next(_SILENCE_SECONDS, None)
+        except (LinkError, Broken):
+            return False
+        return True
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _open(self, script: str, halt: threading.Event | None) -> tuple[Frames, str]:
+        """Start a script, and give the node's boot id. Nothing has run if this raises."""
+        attempt = 0
+        while True:
+            if halt and halt.is_set():
+                raise LinkError(_STOPPED.cause)
+            try:
+                return self._greet(script, halt)
+            except LinkError as error:
+                attempt += 1
+                # A node that has answered before may only be restarting its sshd.
+                if attempt >= (_ATTEMPTS if error.transient else 3 if self._reached else 1):
+                    raise
+            (halt or threading.Event()).wait(random.uniform(0.5, 1) * min(0.25 * 2**attempt, 4))
+
+    def _greet(self, script: str, halt: threading.Event | None) -> tuple[Frames, str]:
+        frames = Frames(self._link, script)
+        try:
+            hello = frames.next(_LOGIN_SECONDS, halt)
+        except Broken as broken:
+            frames.close()
+            self._drop()
+            said = last_line(_text(broken.stderr or broken.stdout))
+            if broken.how == "silent":
+                raise LinkError(f"its shell did not start within {_LOGIN_SECONDS} s") from None
+            raise LinkError(f"its shell ended at once: {said or 'no message'}", transient=not said) from None
+        self._reached = True
+        return frames, hello.words[-1]
+
+    def _drop(self) -> None:
+        """Forget a connection that may be dead. A halted run keeps it, to stop its jobs with."""
+        if not self._halt.is_set():
+            self._link.close()
+
+    def _lost(self, error: LinkError) -> Result:
+        if self._halt.is_set():
+            return _STOPPED
+        return failed("lost", f"{'lost the node' if self._reached else 'cannot connect'}: {error}")
+
+    def _cut_short(self, command: Command, broken: Broken) -> Result:
+        if broken.how == "halted":
+            return _STOPPED
+        if broken.how == "flood":
+            return _flood(command, broken.stdout, broken.stderr)
+        self._drop()
+        return failed("lost", f"lost the connection while the node ran {command.tool}")
+
+    def _job(self, command: Command) -> str:
+        digest = hashlib.sha256(f"{self._context.run_id}\0{self._name}\0{command.key}".encode())
+        return f"nodeproof-job-{digest.hexdigest()[:24]}"
+
+    def _job_script(self, command: Command, *, may_start: bool) -> str:
+        settings = assign(
+            job=self._job(command),
+            may_start=int(may_start),
+            run=self._context.run_id,
+            seconds=f"{command.timeout:.2f}",
+            limit=OUTPUT_LIMIT,
+            wrapper=_WRAPPER,
+            script=command.script,
+            stdin=command.stdin,
+            guard=command.guard,
+            undo=command.undo,
+        )
+        return settings + _FIND + _ATTACH
+
+
+def _call(command: Command) -> str:
+    return shlex.join(["run", f"{command.timeout:.2f}", command.device, command.script, command.stdin]) + "\n"
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _held(command: Command) -> Result:
+    return failed("not-run", f"{command.tool} was not run: an earlier {command.device} command hung")
+
+
+def _flood(command: Command, stdout: bytes, stderr: bytes) -> Result:
+    result = failed("flood", f"{command.tool} printed more than {OUTPUT_LIMIT >> 20} MiB and was ended")
+    return replace(result, stdout=_text(stdout[:65536]), stderr=_text(stderr[:65536]))
+
+
+def _result(command: Command, frame: Frame, boot_id: str) -> Result:
+    if max(len(frame.stdout), len(frame.stderr)) >= OUTPUT_LIMIT:
+        return _flood(command, frame.stdout, frame.stderr)
+    status, seconds = int(frame.words[1]), round(float(frame.words[3]) - float(frame.words[2]), 2)
+    result = Result(
+        exit_code=status,
+        stdout=_text(frame.stdout),
+        stderr=_text(frame.stderr),
+        seconds=seconds,
+        boot_id=boot_id,
+    )
+    # A command may exit with these by itself, so the clock decides.
+    if status in (124, 137) and seconds >= command.timeout - 0.05:
+        return replace(result, failure="timeout", cause=timed_out(command))
+    return result
+
+
+def _job_result(command: Command, frame: Frame, boot_id: str) -> Result:
+    state, said = frame.words[0], one_line("; ".join(_text(frame.stdout[:4096]).splitlines()))
+    if state == "done":
+        return _result(command, frame, frame.words[4])
+    if state == "busy":
+        result = failed("busy", f"the node is busy, so {command.tool} left it alone: {said}")
+    elif state == "not-run":
+        result = failed("not-run", f"cannot start {command.tool}: {said}")
+    elif state == "cut":
+        result = replace(_result(command, frame, boot_id), failure="not-run")
+        result = replace(
+            result, cause=result.cause or f"part of the output of {command.tool} was lost: is the disk full?"
+        )
+    else:
+        result = failed("not-run", f"{command.tool} was ended on the node before it finished")
+    return replace(result, boot_id=boot_id)

@@ -1,0 +1,107 @@
+# Runs on the node in a session of its own, and owes nothing to the connection that started it. It holds the
+# node's lock, keeps the deadline, yields to other people's jobs and undoes the job's changes.
+dir=$1 run=$2 seconds=$3 limit=$4 shell=$5
+dismissed='' child='' watcher='' locked=''
+trap 'dismissed=1; [ -z "$child" ] || kill "$child"' TERM INT HUP
+echo $$ >"$dir/pid"
+NODEPROOF_SCRATCH=$dir/scratch
+export NODEPROOF_SCRATCH
+
+# The lock keeps other runs off the node; within one run, the runner orders the jobs. It is an flock, so it
+# cannot go stale, on a file that every user can open. Another user's file cannot be rewritten or removed.
+lock=${dir%/*}/nodeproof-$(uname -n | tr -c 'A-Za-z0-9.\n' -).lock
+take_lock() {
+    for _ in 1 2 3 4 5 6 7 8 9 10; do
+        (umask 022; set -C; : >"$lock") 2>/dev/null
+        if [ -f "$lock" ] && [ ! -L "$lock" ] && command exec 9<"$lock"; then
+            if flock -n 9; then
+                # The last holder may have removed the file since it was opened.
+                [ "$lock" -ef /proc/$$/fd/9 ] || continue
+                locked=1
+                [ ! -O "$lock" ] || echo "$run" >"$lock"
+                return 0
+            fi
+            exec 9<&-
+            [ "$(cat "$lock")" != "$run" ] || return 0
+        fi
+        sleep 0.2
+    done
+    echo "another nodeproof run ($(head -c 60 "$lock")) holds its lock" >"$dir/busy"
+    return 1
+}
+
+occupied() {
+    [ -s "$dir/guard" ] || return 1
+    reason=$(timeout -k 1 30 $shell "$dir/guard" "$1" 8<&- 9<&-)
+    [ -n "$reason" ] && echo "$reason" >"$dir/busy"
+}
+
+# The job's processes: those in its session, and those that left it but kept its environment.
+survivors() {
+    {
+        grep -lE "\) [^Z] [0-9]+ [0-9]+ $1 " /proc/[0-9]*/stat
+        timeout -k 1 5 grep -lazxF "NODEPROOF_JOB=$dir" /proc/[0-9]*/environ
+    } 2>/dev/null | cut -d/ -f3
+}
+
+work() {
+    # Past the limit `head` leaves, and the job dies of SIGPIPE rather than fill the disk.
+    unbuffered=$(command -v stdbuf >/dev/null && echo stdbuf -o0)
+    timeout "$((${seconds%.*} + 60))" $unbuffered head -c "$limit" <"$dir/stdout.pipe" >"$dir/stdout" 8<&- 9<&- &
+    readers=$!
+    timeout "$((${seconds%.*} + 60))" $unbuffered head -c "$limit" <"$dir/stderr.pipe" >"$dir/stderr" 8<&- 9<&- &
+    readers="$readers $!"
+    NODEPROOF_JOB=$dir setsid timeout -k 10 "$seconds" $shell -c "$(cat "$dir/script")" \
+        <"$dir/stdin" >"$dir/stdout.pipe" 2>"$dir/stderr.pipe" 8<&- 9<&- &
+    child=$!
+    session=$child
+    [ -z "$dismissed" ] || kill "$child"
+    (
+        trap 'kill $!; exit' TERM
+        while sleep 3 & wait $!; do
+            if occupied during; then kill "$session"; exit; fi
+        done
+    ) 8<&- 9<&- &
+    watcher=$!
+    wait "$child"
+    status=$?
+    # A signal cuts `wait` short.
+    while kill -0 "$child"; do wait "$child"; status=$?; done
+    child=
+    kill "$watcher"
+    for _ in 1 2 3; do
+        left=$(survivors "$session")
+        [ -n "$left" ] || break
+        kill -KILL $left || timeout 10 sudo -n kill -KILL $left
+        sleep 0.1
+    done
+    # A process that cannot be killed would hold the pipes open for ever.
+    (trap 'kill $!; exit' TERM; sleep 3 & wait $!; kill $readers) 8<&- 9<&- &
+    watcher=$!
+    for reader in $readers; do wait "$reader" || [ -n "$dismissed" ] || state=cut; done
+    kill "$watcher"
+}
+
+read -r began _ </proc/uptime
+state='done' status=0
+if take_lock && ! occupied before && [ -z "$dismissed" ]; then
+    read -r began _ </proc/uptime
+    work
+    read -r ended _ </proc/uptime
+    [ ! -s "$dir/undo" ] || timeout -k 5 120 $shell "$dir/undo" >>"$dir/stderr" 2>&1 8<&- 9<&-
+fi
+rm -rf "$NODEPROOF_SCRATCH"
+[ -z "$dismissed" ] || state=dismissed
+[ ! -e "$dir/busy" ] || state=busy
+[ -z "$locked" ] || rm -f "$lock"
+echo "$state $status $began ${ended:-$began}" >"$dir/state"
+exec 8<&- 9<&-
+
+# A result that nobody collects waits for a day.
+if [ -z "$dismissed" ]; then
+    sleep 86400 &
+    child=$!
+    [ -n "$dismissed" ] || wait "$child"
+    kill "$child"
+fi
+rm -rf "$dir"

@@ -1,0 +1,204 @@
+"""Starts and stops the nodes."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
+BOOT_LINE = "5,0,0,-;Linux version 6.8.0-1029-aws (buildd@lcy02) #31-Ubuntu SMP\n"
+
+# Without root, the mounts are made in a user namespace and sshd runs in a second one, as the user again.
+_ENTER = """
+hostname "$1" && cd "$2" || exit
+for folder in /var/tmp /run /dev/shm; do mount -t tmpfs none $folder || exit; done
+mkdir -m 755 /run/sshd
+mount --bind sys /sys && mount --bind kmsg /dev/kmsg && mount --bind boot_id /proc/sys/kernel/random/boot_id || exit
+$4 "$3" -D -f "$2/sshd_config" -E "$2/sshd.log" &
+wait
+"""
+
+
+def require(program):
+    """The program's path. Without it a test is skipped, but never in CI."""
+    return shutil.which(program, path=SEARCH_PATH) or unavailable(f"{program} is not installed")
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def keygen(path, kind="ed25519"):
+    subprocess.run([require("ssh-keygen"), "-q", "-t", kind, "-N", "", "-f", path], check=True)
+    return path
+
+
+class BedNode:
+    """`home` is $HOME, and holds `bin` (first on the PATH), `lib`, `sys` (mounted on /sys) and `kmsg`."""
+
+    def __init__(self, bed, name, instance_type):
+        self.bed, self.name, self.home = bed, name, bed.folder / name
+        self.port = free_port()
+        self.sshd_settings = []
+        self.path = f"{self.home}/bin:/usr/bin:/bin"
+        self.process = None
+        for folder in ("bin", "lib", "sys/class", "sys/bus/pci/devices"):
+            (self.home / folder).mkdir(parents=True)
+        self.write("kmsg", BOOT_LINE)
+        if instance_type:
+            self.write("sys/class/dmi/id/product_name", f"{instance_type}\n")
+        self._sequence = 0
+
+    def write(self, path, text):
+        (self.home / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / path).write_text(text)
+
+    def tool(self, name, script):
+        """Installs a stand-in program. Without a #! line it is for sh."""
+        self.write(f"bin/{name}", script if script.startswith("#!") else f"#!/bin/sh\n{script}\n")
+        (self.home / "bin" / name).chmod(0o755)
+
+    def without(self, *programs):
+        """Takes programs off the node's PATH."""
+        (self.home / "usr").mkdir()
+        for program in Path("/usr/bin").iterdir():
+            if program.name not in programs:
+                (self.home / "usr" / program.name).symlink_to(program)
+        self.path = f"{self.home}/bin:{self.home}/usr"
+
+    def gpus(self, count=8, links=18, process=0):
+        """Gives it the stand-in NVML library. `links` is for the first GPU, which `process` also runs on."""
+        shutil.copy(self.bed.nvml, self.home / "lib/libnvidia-ml.so.1")
+        self.write("nvml", f"{count} {links} {process}\n")
+
+    def log(self, message, uptime=2.0):
+        self._sequence += 1
+        with (self.home / "kmsg").open("a") as kmsg:
+            kmsg.write(f"3,{self._sequence},{int(uptime * 1e6)},-;{message}\n")
+
+    def start(self):
+        """Each start is a new boot."""
+        self.write("boot_id", f"{uuid.uuid4()}\n")
+        settings = [
+            *self.sshd_settings,
+            f"ListenAddress 127.0.0.1:{self.port}",
+            f"HostKey {self.bed.host_key}",
+            f"AuthorizedKeysFile {self.bed.key}.pub",
+            *("PidFile none", "StrictModes no", "UsePAM no", "PasswordAuthentication no", "PermitRootLogin yes"),
+            f"SetEnv HOME={self.home} PATH={self.path} LD_LIBRARY_PATH={self.home}/lib",
+        ]
+        self.write("sshd_config", "\n".join(settings) + "\n")
+        self.write("sshd.log", "")
+        as_user = f"unshare --map-user={os.getuid()} --map-group={os.getgid()}" if os.getuid() else ""
+        namespaces = ["unshare", "-rmupf" if os.getuid() else "-mupf", "--kill-child", "--mount-proc"]
+        self.process = subprocess.Popen(
+            [*namespaces, "sh", "-c", _ENTER, "sh", self.name, self.home, require("sshd"), as_user],
+            stdin=subprocess.DEVNULL,
+            env={"PATH": SEARCH_PATH},
+            start_new_session=True,
+        )
+
+    def wait_until_up(self):
+        wait_until(lambda: "Server listening" in self.sshd_log or self.process.poll() is not None)
+        if self.process.poll() is not None:
+            unavailable(f"sshd cannot start in namespaces here: {self.sshd_log}")
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def reboot(self):
+        self.stop()
+        time.sleep(0.3)
+        self.start()
+        self.wait_until_up()
+
+    @property
+    def sshd_log(self):
+        return (self.home / "sshd.log").read_text()
+
+    @property
+    def root(self):
+        """The node's own view of the file system."""
+        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
+        return Path("/proc", children.split()[0], "root")
+
+    def processes(self):
+        """The command lines of all that runs on it, but for sshd and the shell that started sshd."""
+        found = []
+        for folder in (self.root / "proc").glob("[0-9]*"):
+            try:
+                line = (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace").strip()
+            except OSError:
+                continue
+            if line and folder.name != "1" and not line.startswith("sshd"):
+                found.append(line)
+        return found
+
+    def leftovers(self):
+        """Its processes and temporary files."""
+        files = [path.name for folder in ("var/tmp", "dev/shm") for path in (self.root / folder).iterdir()]
+        return self.processes() + files
+
+
+class Bed:
+    def __init__(self, folder, nvml):
+        self.folder, self.nvml = folder, nvml
+        self.key, self.host_key = keygen(folder / "id"), keygen(folder / "host")
+        self.ssh_config, self.known_hosts = folder / "ssh_config", folder / "known_hosts"
+        self.nodes = {}
+
+    def add(self, name, instance_type="p5.48xlarge"):
+        self.nodes[name] = BedNode(self, name, instance_type)
+        return self.nodes[name]
+
+    def start(self, settings=""):
+        """`settings` go first in the client's configuration, and so win."""
+        hosts = "".join(f"Host {n.name}\n  HostName 127.0.0.1\n  Port {n.port}\n" for n in self.nodes.values())
+        self.ssh_config.write_text(
+            f"{settings}\n{hosts}Host *\n  User {getpass.getuser()}\n  IdentityFile {self.key}\n"
+            f"  IdentitiesOnly yes\n  UserKnownHostsFile {self.known_hosts}\n"
+        )
+        for node in self.nodes.values():
+            node.start()
+        for node in self.nodes.values():
+            node.wait_until_up()
+
+    @property
+    def options(self):
+        """The arguments that aim a run at every node."""
+        return ["--nodes", ",".join(self.nodes), "--ssh-config", self.ssh_config]
+
+    def assert_clean(self):
+        """Nothing is left on any node. A closed connection's last processes get a moment to end."""
+        up = [node for node in self.nodes.values() if node.process]
+        deadline = time.monotonic() + 10
+        while any(node.leftovers() for node in up) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert {node.name: node.leftovers() for node in up if node.leftovers()} == {}
+
+    def stop(self):
+        for node in self.nodes.values():
+            node.stop()

@@ -1,0 +1,37 @@
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from bed.sshd import Bed, require
+from hypothesis import settings
+from running import Operator
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def operator(tmp_path):
+    operator = Operator(tmp_path)
+    yield operator
+    for run in operator.started:
+        run.process.kill()
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
+    source = Path(__file__).parent / "bed" / "nvml.c"
+    subprocess.run([require("gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
+
+
+@pytest.fixture
+def bed(nvml_library):
+    require("sshd")
+    # Under /tmp, which the nodes share with the tests; each has a /var/tmp of its own.
+    with tempfile.TemporaryDirectory(prefix="bed-", dir="/tmp") as folder:
+        bed = Bed(Path(folder), nvml_library)
+        yield bed
+        bed.stop()
