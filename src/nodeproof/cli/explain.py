@@ -26,7 +26,7 @@ def explain(files: tuple[str, ...], as_json: bool, instance_type: str | None, th
     """
     texts = {name: pasted.read(name) for name in dict.fromkeys(files)}
     arguments = [
-        *("--nodes=files", "--level=deep", "-n0", "-p", "no:terminal", "--noconftest"),
+        *("--nodes=files", "--level=deep", "-n0", "--noconftest"),
         *([f"--instance-type={instance_type}"] if instance_type else []),
         *([f"--thresholds={thresholds}"] if thresholds else []),
     ]

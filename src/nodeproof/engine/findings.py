@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable
+from typing import Literal
 
-from nodeproof.model.record import Finding, Metric
+from nodeproof.model.record import Finding, Metric, Outcome, Test
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds
@@ -19,6 +20,7 @@ class Findings:
         self._thresholds = thresholds
         self._found: list[Finding] = []
         self._metrics: list[Metric] = []
+        self._versions: dict[str, str] = {}
 
     def add(
         self,
@@ -60,22 +62,48 @@ class Findings:
             )
         )
 
-    def metric(self, name: str, value: float, unit: str, *, component: str = "") -> None:
-        """Keep a measured figure with the node's record."""
+    def metric(
+        self,
+        name: str,
+        value: float,
+        unit: str,
+        *,
+        component: str = "",
+        better: Literal["higher", "lower", ""] = "",
+        limit: float | None = None,
+    ) -> None:
+        """Keep a measured figure with the node's record.
+
+        Say which way is `better` to have it compared across like nodes. `limit` is the floor or ceiling that the
+        check held it against, for the report to show.
+        """
         if not unit or not math.isfinite(value):
             raise ValueError(f"the metric {name} needs a finite value and a unit, not {value} {unit!r}")
+        if better not in ("higher", "lower", ""):
+            raise ValueError(f"better takes 'higher' or 'lower', not {better!r}")
         self._metrics.append(
             Metric(
                 name=one_line(name),
                 component=one_line(str(component)),
                 value=float(value),
                 unit=one_line(unit),
+                better=better,
+                limit=_plain(limit),
             )
         )
 
+    def version(self, what: str, version: str) -> None:
+        """Keep the version of a driver, a firmware or a library with the node's record."""
+        self._versions[one_line(what)] = one_line(str(version))
 
-def reported(findings: Findings) -> tuple[tuple[Finding, ...], tuple[Metric, ...]]:
-    return tuple(findings._found), tuple(findings._metrics)
+
+def reported(findings: Findings, test: Test) -> Outcome:
+    return Outcome(
+        test=test,
+        findings=tuple(findings._found),
+        metrics=tuple(findings._metrics),
+        versions=tuple(findings._versions.items()),
+    )
 
 
 def _plain(number: float | None) -> float | None:

@@ -85,6 +85,7 @@ def _record(host: Host, outcomes: list[Outcome]) -> NodeRecord:
         instance_id=host.identity.instance_id,
         boot_id=host.identity.boot_id,
         groups=host.target.groups,
+        versions={what: version for outcome in outcomes for what, version in outcome.versions},
         checks={outcome.test.check: checks[outcome.test.check] for outcome in outcomes},
         findings=tuple(findings),
         metrics=tuple(metric for outcome in outcomes for metric in outcome.metrics),

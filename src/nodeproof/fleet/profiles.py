@@ -87,6 +87,6 @@ def hardware_of(identity: Identity, expected: Thresholds) -> frozenset[str]:
         "infiniband": bool(identity.connectx and expected.efa.most is None)
         if expected.ib.ports is None
         else expected.ib.ports > 0,
-        "neuron": bool(identity.neurons),
+        "neuron": bool(identity.neurons if expected.neuron.devices is None else expected.neuron.devices),
     }
     return frozenset(name for name, present in has.items() if present)

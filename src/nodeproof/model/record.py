@@ -35,6 +35,10 @@ class Metric(Struct, frozen=True, kw_only=True):
     component: str = ""
     value: float
     unit: str
+    better: Literal["higher", "lower", ""] = ""
+    """Which way is good. Only a metric that says so is compared across like nodes."""
+    limit: float | None = None
+    """The floor or ceiling that it was held against. None if it is compared with peers only."""
 
 
 class Test(Struct, frozen=True):
@@ -58,6 +62,9 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """Why it did not run."""
     findings: tuple[Finding, ...] = ()
     metrics: tuple[Metric, ...] = ()
+    versions: tuple[tuple[str, str], ...] = ()
+    by_hand: tuple[str, ...] = ()
+    """Commands that show the same without nodeproof."""
     covers: tuple[str, ...] = ()
     """For a test of the whole fleet: the nodes that it was given."""
     seconds: float = 0
@@ -87,6 +94,7 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     instance_id: str
     boot_id: str
     groups: tuple[str, ...]
+    versions: dict[str, str]
     checks: dict[str, str]
     """Each selected check's verdict, or `skipped` or `withheld`."""
     findings: tuple[Finding, ...]

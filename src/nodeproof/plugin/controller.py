@@ -53,7 +53,7 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         config, settings = self._config, self._settings
-        self._terminal = Terminal(config)
+        self._terminal = Terminal(config, silent=self._invocation.unsaved)
         config.pluginmanager.register(self._terminal, "nodeproof-terminal")
         silent = self._invocation.unsaved or not (self._judging or settings.preflight_only)
         self._progress = Progress(
@@ -125,9 +125,8 @@ class Controller:
         if any(host.unreachable for host in coordinator.hosts) and self._judging:
             return ""  # The checks may be for hardware that nobody could see.
         narrowed = selection.narrowed(self._config, coordinator.plan.deselected)
-        return (
-            f"no check is selected for these nodes at level {self._settings.level}{f' ({narrowed})' * bool(narrowed)}"
-        )
+        why = f" ({narrowed})" if narrowed else ""
+        return f"no check is selected for these nodes at level {self._settings.level}{why}"
 
     def _record(self, judgement: Judgement) -> Record:
         settings, coordinator = self._settings, self._coordinator

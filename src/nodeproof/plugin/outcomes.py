@@ -43,17 +43,14 @@ class Outcomes:
                 sections.append(("Traceback", str(item.repr_failure(raised, style="short"))))
         if not self._raised and (failed := next((report for report in self._reports if report.failed), None)):
             findings.add(Verdict.INCONCLUSIVE, failed.longreprtext or "pytest reports that it failed")
-        found, metrics = reported(findings)
-        outcome = Outcome(
-            test=check.test,
-            findings=found,
-            metrics=metrics,
+        outcome = replace(
+            reported(findings, check.test),
             seconds=time.monotonic() - began,
             sections=tuple((title, text[-_SECTION_LIMIT:]) for title, text in sections),
             properties=tuple((str(name), str(value)) for name, value in item.user_properties),
         )
         self._raised, self._reports = [], []
-        if skipped and not found:
+        if skipped and not outcome.findings:
             reason = skipped.longrepr[2] if isinstance(skipped.longrepr, tuple) else "it is expected to fail"
             return replace(outcome, status="skipped", reason=reason.removeprefix("Skipped: "))
         return outcome

@@ -38,7 +38,7 @@ class Invocation:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if config.option.help or config.option.version or config.option.nodes is None:
         return (yield)
-    for plugin in ("xdist", "html", "timeout"):
+    for plugin in ("xdist", "html", "timeout", "junitxml", "terminal"):
         if not config.pluginmanager.has_plugin(plugin):
             raise pytest.UsageError(f"nodeproof needs the {plugin} plugin, which is switched off")
     config.pluginmanager.register(fixtures, "nodeproof-fixtures")

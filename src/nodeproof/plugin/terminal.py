@@ -1,5 +1,6 @@
 """Shares the terminal with pytest: ours is the progress and the closing table, pytest's the details on request."""
 
+import io
 import os
 import sys
 from typing import Any, TextIO
@@ -37,12 +38,15 @@ class _Forgiving:
 
 
 class Terminal:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, *, silent: bool) -> None:
         self._verbose = config.option.verbose > 0
         self.file: Any = _Forgiving(sys.stdout)
         """Reaches the terminal even while pytest captures a test's output."""
         reporter = config.pluginmanager.get_plugin("terminalreporter")
         if reporter is None:
+            return
+        if silent:
+            internals.set_terminal_file(config, io.StringIO())
             return
         original = internals.terminal_file(config)
         internals.set_terminal_file(config, _Forgiving(original))

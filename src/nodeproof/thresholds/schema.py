@@ -4,9 +4,14 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from nodeproof.thresholds.sections.collectives import Nccl, Nccom
+from nodeproof.thresholds.sections.dcgm import Dcgm
 from nodeproof.thresholds.sections.fabric import Efa, Ib
 from nodeproof.thresholds.sections.gpu import Gpu, Nvlink
-from nodeproof.thresholds.sections.host import Stress
+from nodeproof.thresholds.sections.host import Machine, Stress
+from nodeproof.thresholds.sections.kernel import Kernel
+from nodeproof.thresholds.sections.neuron import Neuron
+from nodeproof.thresholds.sections.peers import Peers
 
 
 class Origin(Struct, frozen=True):
@@ -24,6 +29,13 @@ class Thresholds(Struct, frozen=True):
     nvlink: Nvlink = field(default_factory=Nvlink)
     efa: Efa = field(default_factory=Efa)
     ib: Ib = field(default_factory=Ib)
+    dcgm: Dcgm = field(default_factory=Dcgm)
+    neuron: Neuron = field(default_factory=Neuron)
+    nccl: Nccl = field(default_factory=Nccl)
+    nccom: Nccom = field(default_factory=Nccom)
+    kernel: Kernel = field(default_factory=Kernel)
+    host: Machine = field(default_factory=Machine)
+    peers: Peers = field(default_factory=Peers)
     stress: Stress = field(default_factory=Stress)
 
     paths: dict[str, str] = field(default_factory=dict)

@@ -71,6 +71,7 @@ def _command(host: Host) -> Command:
     return Command(
         script=_PROGRAM.require(host) + settings + _SCRIPT,
         undo=_UNDO,
+        by_hand=f"stress-ng --cpu 0 --vm 2 --vm-bytes {stress.memory}% --hdd 1 --verify --timeout {stress.seconds}",
         seconds=stress.seconds + 5,
         # Freeing a terabyte of memory takes a while.
         timeout=stress.seconds + min(max(stress.seconds * 2, 20), 300),
@@ -90,7 +91,8 @@ def parse(result: Result) -> StressRun:
         if "bogo-ops" in values and "wall-clock-time" in values:
             rate = values.get("bogo-ops-per-second-real-time", 0)
             stressors[block.partition("\n")[0].strip()] = Stressor(values["bogo-ops"], rate, values["wall-clock-time"])
-    failures = _FAILURE.findall(text)
+    # It logs as an "error" things that do not matter, such as not finding the size of a cache.
+    failures = [line for line in _FAILURE.findall(text) if result.exit_code or line.startswith("stress-ng: fail")]
     if not (stressors or failures):
         raise unreadable("stress-ng", result)
     wrong = [line for line in failures if line.startswith("stress-ng: fail") and _WRONG_RESULT.search(line)]

@@ -14,3 +14,7 @@ class Stress(Struct, frozen=True):
         int, figure("MiB", "The most that it writes at once; never over a tenth of the free space", least=1)
     ] = 1
     folder: Annotated[str, setting("Where it writes. By default, the job's folder under /var/tmp")] = ""
+
+
+class Machine(Struct, frozen=True):
+    pass

@@ -45,6 +45,7 @@ _FIX = "run as root, allow `sudo -n dmesg`, or join the adm group to read the jo
 _JOURNAL = "journalctl -k -q --no-pager -o short-monotonic"
 
 # The ring buffer comes first, since the journal drops lines in a flood. The journal supplies what the ring has lost.
+# /dev/kmsg keeps a message of several lines in one record; dmesg is what sudo rules usually allow.
 _SCRIPT = rf"""
 export LC_ALL=C
 keep() {{ awk -v wanted='{"|".join(KEYWORDS)}' -v before="$1" '
@@ -52,6 +53,9 @@ keep() {{ awk -v wanted='{"|".join(KEYWORDS)}' -v before="$1" '
     NR == 1 || $0 ~ wanted {{ print; shown = NR }}
     {{ last = $0; at = NR }}
     END {{ if (at != shown) print last }}'; }}
+kmsg() {{ dd if=/dev/kmsg iflag=nonblock bs=16k 2>&1 | awk -F, '
+    /^dd: .*Broken pipe/ {{ print "overrun" }}
+    /^[0-9]+,[0-9]+,[0-9]+,/ {{ printf "[%12.6f] %s\n", $3 / 1e6, substr($0, index($0, ";") + 1) }}'; }}
 journal() {{
     lines=$({_JOURNAL} -b 0 2>/dev/null | keep "$1")
     [ -n "$lines" ] || lines=$(sudo -n {_JOURNAL} -b 0 2>/dev/null | keep "$1")
@@ -59,13 +63,14 @@ journal() {{
 }}
 echo '== clock'
 echo "$(cut -d' ' -f1 /proc/uptime) $(date +%s)"
-ring=$({{ dmesg || sudo -n dmesg 2>/dev/null; }} | keep '')
+ring=$(kmsg | keep '')
+case $ring in '' | *overrun) ring=$({{ dmesg || sudo -n dmesg 2>/dev/null; }} | keep '') ;; esac
 first=$(printf '%s\n' "$ring" | sed -n '1s/^\[ *\([0-9.]*\)\].*/\1/p')
 echo '== log'
 case $first in 0.*) ;; '') [ -n "$ring" ] || journal '' ;; *) journal "$first" ;; esac
 [ -z "$ring" ] || printf '%s\n' "$ring"
 """
-_READABLE = f"dmesg || sudo -n dmesg || {_JOURNAL} -n 1 | grep . || sudo -n {_JOURNAL} -n 1 | grep ."
+_READABLE = f"(: </dev/kmsg) || dmesg || sudo -n dmesg || {_JOURNAL} -n 1 | grep . || sudo -n {_JOURNAL} -n 1 | grep ."
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,9 @@ class KernelLog:
 
 
 def _command(host: Host) -> Command:
-    return Command(script=_SCRIPT, needs=(Need("the right to read the kernel log", _READABLE, _FIX),))
+    return Command(
+        script=_SCRIPT, by_hand="sudo dmesg -T", needs=(Need("the right to read the kernel log", _READABLE, _FIX),)
+    )
 
 
 def parse(result: Result) -> KernelLog:

@@ -1,0 +1,7 @@
+"""The kernel log."""
+
+from msgspec import Struct
+
+
+class Kernel(Struct, frozen=True):
+    pass
