@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Literal
 
-from nodeproof.model.record import Finding, Metric, Outcome, Test
+from nodeproof.model.record import Finding, Metric, Outcome, Round, Test
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds
@@ -20,6 +20,8 @@ class Findings:
         self._thresholds = thresholds
         self._found: list[Finding] = []
         self._metrics: list[Metric] = []
+        self._scopes: list[tuple[str, ...]] = []
+        self._rounds: list[Round] = []
         self._versions: dict[str, str] = {}
 
     def add(
@@ -32,11 +34,13 @@ class Findings:
         threshold: str = "",
         measured: float | None = None,
         expected: float | None = None,
+        nodes: Iterable[str] = (),
     ) -> None:
         """Report one thing. With the verdict `healthy` it is a note.
 
         Name the `threshold` and give what was `measured` whenever a count or a limit was missed. A miss that most
         like nodes share is then reported as set-up, and a guessed threshold gives at most `monitor`.
+        In a test of the whole fleet, `nodes` names those that the finding concerns, if not all.
         """
         verdict = Verdict(verdict)
         origin = self._thresholds.origins.get(threshold)
@@ -49,6 +53,7 @@ class Findings:
                 f"... {len(lines) - _EVIDENCE_LINES + 1} more lines",
                 lines[-1],
             ]
+        self._scopes.append((nodes,) if isinstance(nodes, str) else tuple(nodes))
         self._found.append(
             Finding(
                 check=self._check,
@@ -96,12 +101,18 @@ class Findings:
         """Keep the version of a driver, a firmware or a library with the node's record."""
         self._versions[one_line(what)] = one_line(str(version))
 
+    def rounds(self, rounds: Iterable[Round]) -> None:
+        """For the built-in collectives: keep their rounds with the run's record."""
+        self._rounds += rounds
+
 
 def reported(findings: Findings, test: Test) -> Outcome:
     return Outcome(
         test=test,
         findings=tuple(findings._found),
         metrics=tuple(findings._metrics),
+        scopes=tuple(findings._scopes),
+        rounds=tuple(findings._rounds),
         versions=tuple(findings._versions.items()),
     )
 

@@ -29,13 +29,17 @@ class Gate(Struct, frozen=True):
     def admits(self, verdict: Verdict) -> bool:
         return verdict < self.fail_on
 
-    def decide(self, nodes: Sequence[NodeRecord], stopped: str) -> GateResult:
+    def decide(self, nodes: Sequence[NodeRecord], stopped: str, failed_as_a_whole: Sequence[str] = ()) -> GateResult:
         accepted = sum(self.admits(node.verdict) for node in nodes)
         share = self.accept.endswith("%")
         needed = math.ceil(Fraction(self.accept[:-1]) * len(nodes) / 100) if share else int(self.accept)
         reason = f"{accepted} of {counted(len(nodes), 'node')} accepted"
         if stopped:
             return GateResult(passed=False, reason=f"{reason}; {stopped}")
+        if failed_as_a_whole:
+            return GateResult(
+                passed=False, reason=f"{reason}; the fleet as a whole failed {', '.join(failed_as_a_whole)}"
+            )
         if len(nodes) < self.expect_nodes:
             return GateResult(passed=False, reason=f"{reason}, but {self.expect_nodes} were expected")
         if needed != len(nodes):

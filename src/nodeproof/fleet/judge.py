@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from nodeproof.fleet import shared
+from nodeproof.fleet import shared, whole
 from nodeproof.model.record import Cause, Finding, NodeRecord, Outcome, Test
 from nodeproof.model.verdict import Verdict, worst
 from nodeproof.tools.base import Host
@@ -19,6 +17,11 @@ class Judgement:
     """As every report must show them. Their findings add up to the nodes' verdicts."""
     causes: list[Cause]
 
+    @property
+    def failed_as_a_whole(self) -> list[str]:
+        """The tests of the whole fleet that did not pass. No share of good nodes makes up for one."""
+        return [o.test.check for o in self.outcomes if not o.test.node and not o.verdict.accepted]
+
 
 def judge(hosts: Sequence[Host], outcomes: Sequence[Outcome], *, final: bool, stopped: str = "") -> Judgement:
     """At a barrier (not `final`), a node is not yet faulted for the checks that it has not had."""
@@ -27,26 +30,17 @@ def judge(hosts: Sequence[Host], outcomes: Sequence[Outcome], *, final: bool, st
     judged, causes = shared.explain({host.name: host for host in hosts}, ordered)
     by_node: dict[str, list[Outcome]] = defaultdict(list)
     for outcome in judged:
-        by_node[outcome.test.node].append(_without_blame(outcome))
-    whole_fleet = [(outcome, frozenset(outcome.covers)) for outcome in by_node[""]]
+        by_node[outcome.test.node].append(outcome)
+    whole_fleet = [whole.spread(outcome, list(position), causes) for outcome in by_node[""]]
     nodes, reported = [], []
     for host in hosts:
         own = by_node[host.name]
-        # A test that asks for no node and fails leaves the whole run in doubt.
-        common = [o for o, covers in whole_fleet if host.name in covers or not (covers or o.verdict.accepted)]
+        common = [views[host.name] for _, views in whole_fleet if host.name in views]
         if gap := _gap(host, own + common, final, stopped):
             own.append(gap)
         reported += own
         nodes.append(_record(host, own + common))
-    return Judgement(nodes, reported + by_node[""], causes)
-
-
-def _without_blame(outcome: Outcome) -> Outcome:
-    """A test of the whole fleet names no culprit, so it condemns nobody."""
-    if outcome.test.node or not outcome.verdict.condemns:
-        return outcome
-    capped = (replace(f, verdict=min(f.verdict, Verdict.INCONCLUSIVE)) for f in outcome.findings)
-    return replace(outcome, findings=tuple(capped))
+    return Judgement(nodes, reported + [outcome for outcome, _ in whole_fleet], causes)
 
 
 def _gap(host: Host, outcomes: list[Outcome], final: bool, stopped: str) -> Outcome | None:

@@ -41,6 +41,17 @@ class Metric(Struct, frozen=True, kw_only=True):
     """The floor or ceiling that it was held against. None if it is compared with peers only."""
 
 
+class Round(Struct, frozen=True):
+    """One run of a collective on some nodes."""
+
+    collective: str
+    stage: str
+    nodes: tuple[str, ...]
+    result: str
+    value: float | None = None
+    unit: str = ""
+
+
 class Test(Struct, frozen=True):
     """One check on one node, or on the whole fleet if `node` is empty."""
 
@@ -67,6 +78,9 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """Commands that show the same without nodeproof."""
     covers: tuple[str, ...] = ()
     """For a test of the whole fleet: the nodes that it was given."""
+    scopes: tuple[tuple[str, ...], ...] = ()
+    """For such a test, the nodes that each finding concerns. Empty for all that it covers."""
+    rounds: tuple[Round, ...] = ()
     seconds: float = 0
     sections: tuple[tuple[str, str], ...] = ()
     """Captured output and tracebacks, each under a title."""
@@ -125,3 +139,4 @@ class Record(Struct, frozen=True, kw_only=True):
     gate: GateResult
     causes: tuple[Cause, ...]
     nodes: tuple[NodeRecord, ...]
+    rounds: tuple[Round, ...] = ()

@@ -143,9 +143,10 @@ class Controller:
         nodes = tuple(replace(node, accepted=settings.gate.admits(node.verdict)) for node in judgement.nodes)
         return Record(
             run=run,
-            gate=settings.gate.decide(nodes, run.stopped),
+            gate=settings.gate.decide(nodes, run.stopped, judgement.failed_as_a_whole),
             causes=tuple(judgement.causes),
             nodes=nodes,
+            rounds=tuple(one for outcome in judgement.outcomes for one in outcome.rounds),
         )
 
     def _save(self, session: pytest.Session, record: Record, judgement: Judgement) -> None:
