@@ -19,7 +19,7 @@ _FORMS = [
     re.compile(rf"{_UPTIME}(?:\S+ (?P<sender>kernel): )?"),
     re.compile(rf"\[\w{{3}},? +(?P<month>{_MONTH}) +(?P<day>\d+) {_CLOCK} (?P<year>\d{{4}})\] ?"),
     # dmesg's ISO form has a comma before the fraction and no sender. The journal's and syslog's have a sender.
-    re.compile(rf"(?=\S{{19}},\d){_ISO} "),
+    re.compile(rf"(?=\S{{19}},\d{{6}}){_ISO} "),
     re.compile(rf"(?:\w{{3}} )?{_ISO}(?: [A-Z]{{2,5}})? {_SENDER}(?:{_UPTIME})?"),
     re.compile(rf"(?P<month>{_MONTH}) +(?P<day>\d+) {_CLOCK} {_SENDER}(?:{_UPTIME})?"),
     re.compile(rf"(?P<epoch>\d{{10}}\.\d+) {_SENDER}"),
@@ -58,7 +58,7 @@ def parse_line(line: str) -> Entry:
             uptime = int(parts["micros"]) / 1e6 if "micros" in parts else _float(parts.get("uptime"))
             epoch = _float(parts.get("epoch")) or (_epoch(parts) if "day" in parts else None)
             dated = epoch is not None and ("year" in parts or "epoch" in parts)
-            text = rest[match.end() :].replace("\\x0a", " ").strip()
+            text = rest[match.end() :].replace("\\x0a", " ").replace("#012", " ").strip()
             return Entry(text, line, uptime, epoch, dated, parts.get("sender") or "kernel", True)
     return Entry(rest.strip().removeprefix("kernel: "), line, prefixed=bool(level))
 

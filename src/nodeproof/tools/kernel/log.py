@@ -2,57 +2,41 @@
 
 import re
 from dataclasses import dataclass, replace
+from datetime import timezone
 
 from nodeproof.model.command import Command, Need, Result
 from nodeproof.model.errors import Untested
-from nodeproof.model.text import last_line
+from nodeproof.model.text import duration, last_line
+from nodeproof.thresholds.schema import Thresholds
 from nodeproof.tools.base import Host, Tool, completed, sections
-from nodeproof.tools.kernel.lines import Entry, parse_line
+from nodeproof.tools.kernel.lines import Entry
+from nodeproof.tools.kernel.scan import KEYWORDS, is_boot, last_boot, recognise
 
-# Only lines that hold one of these leave the node, besides the log's first and last.
-KEYWORDS = (
-    *("Linux version", "NVRM", "Xid", "nvswitch", "mlx5", "mlx4", "infiniband", "efa ", "ena ", " carrier"),
-    *(
-        "neuron",
-        "NEURON",
-        "mce:",
-        "MCE",
-        "Machine [Cc]heck",
-        "Hardware Error",
-        "EDAC",
-        "Memory failure",
-        "AER",
-    ),
-    *(
-        "PCIe Bus Error",
-        "pciehp",
-        "DPC",
-        "nvme",
-        "I/O error",
-        "-fs ",
-        "XFS",
-        "BTRFS",
-        "read-only",
-        "Kernel panic",
-    ),
-    *("LOCKUP", "lockup", "critical temperature"),
-)
-_WANTED = re.compile("|".join(KEYWORDS))
-_BOOT = re.compile(r"Linux version \d")
-_JOURNAL_BOOT = re.compile(r"-- (?:Boot [0-9a-f]{32}|Reboot) --")
+__all__ = ["KERNEL_LOG", "KEYWORDS", "PREVIOUS_BOOT", "KernelLog", "parse", "recognise"]
+
+_CLOCK_SLACK = 600
+"""Seconds by which the clock of whoever acknowledges may be ahead of the node's."""
 
 _FIX = "run as root, allow `sudo -n dmesg`, or join the adm group to read the journal"
 _JOURNAL = "journalctl -k -q --no-pager -o short-monotonic"
 
 # The ring buffer comes first, since the journal drops lines in a flood. The journal supplies what the ring has lost.
 # /dev/kmsg keeps a message of several lines in one record; dmesg is what sudo rules usually allow.
+# Besides the first and last lines, only those with a keyword leave the node: the newest 1,000 of each message.
 _SCRIPT = rf"""
 export LC_ALL=C
 keep() {{ awk -v wanted='{"|".join(KEYWORDS)}' -v before="$1" '
-    before != "" {{ split(substr($0, 2), stamp, "]"); if (stamp[1] + 0 >= before + 0) exit }}
-    NR == 1 || $0 ~ wanted {{ print; shown = NR }}
+    before != "" && /^\[/ {{ split(substr($0, 2), stamp, "]"); if (stamp[1] + 0 >= before + 0) exit }}
+    NR == 1 || $0 ~ wanted {{
+        kind = substr($0, index($0, "]") + 1)
+        gsub(/(pid|sector|block|tag)[= ][0-9]+|0x[0-9a-fA-F]+/, "", kind)
+        slot = kind SUBSEP (seen[kind]++ % 1000)
+        if (slot in held) delete kept[held[slot]]
+        kept[held[slot] = ++count] = $0
+        shown = NR
+    }}
     {{ last = $0; at = NR }}
-    END {{ if (at != shown) print last }}'; }}
+    END {{ for (n = 1; n <= count; n++) if (n in kept) print kept[n]; if (at != shown) print last }}'; }}
 kmsg() {{ dd if=/dev/kmsg iflag=nonblock bs=16k 2>&1 | awk -F, '
     /^dd: .*Broken pipe/ {{ print "overrun" }}
     /^[0-9]+,[0-9]+,[0-9]+,/ {{ printf "[%12.6f] %s\n", $3 / 1e6, substr($0, index($0, ";") + 1) }}'; }}
@@ -84,6 +68,13 @@ class KernelLog:
     uptime: float | None = None
     """When it was read. Unknown for a saved file, like `epoch`."""
     epoch: float | None = None
+    earlier_boots: int = 0
+    """How many boots of a saved file were left out."""
+
+    @property
+    def messages(self) -> list[Entry]:
+        """The entries without what other programs quote in a syslog, unless that is all there is."""
+        return [entry for entry in self.entries if entry.sender == "kernel"] or self.entries
 
     def age(self, entry: Entry) -> float | None:
         """Seconds from the entry to the reading, or to the end of a saved file."""
@@ -96,6 +87,30 @@ class KernelLog:
         if self.epoch is not None and self.uptime is not None and entry.uptime is not None:
             return self.epoch - self.uptime + entry.uptime
         return entry.epoch if entry.dated else None
+
+    def ago(self, entry: Entry) -> str:
+        """Its age in words. Empty if that is unknown, or if it ends a saved file."""
+        age = self.age(entry)
+        if self.uptime is not None:
+            return "" if age is None else f"{duration(age)} ago"
+        return f"{duration(age)} before the log ends" if age and age >= 1 else ""
+
+    def unacknowledged(self, thresholds: Thresholds) -> "KernelLog":
+        """Without the entries up to `kernel.acknowledged`. One whose date cannot be known stays."""
+        moment = thresholds.kernel.acknowledged
+        if moment is None:
+            return self
+        until = (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
+        if self.epoch is not None and until > self.epoch + _CLOCK_SLACK:
+            raise Untested(f"kernel.acknowledged is {moment}, which is in the node's future: correct it or its zone")
+        kept, date = [], None
+        for entry in self.entries:
+            # The further lines of one message are indented, and have no time of their own.
+            if entry.prefixed or not entry.line.startswith(" "):
+                date = self.date(entry)
+            if date is None or date > until:
+                kept.append(entry)
+        return replace(self, entries=kept)
 
     def since(self, earlier: "KernelLog") -> "KernelLog":
         """Only what an earlier reading of the same node did not hold."""
@@ -115,31 +130,12 @@ def parse(result: Result) -> KernelLog:
         text, uptime, epoch = text[clock.end() :], float(clock[1]), float(clock[2])
     elif text.startswith("== clock\n"):
         text = sections(text).get("log", "")
-    lines = [line for line in text.split("\n") if line.strip()]
-    first = next((entry for entry in map(parse_line, lines) if entry.prefixed or _WANTED.search(entry.text)), None)
-    if first is None:
+    found = last_boot(text)
+    if found is None:
         raise Untested(f"the kernel log could not be read ({last_line(result.stderr) or 'it is empty'}): {_FIX}")
-    last = next((entry for entry in map(parse_line, reversed(lines)) if entry.prefixed), first)
-    entries: list[Entry] = []
-    for line in lines:
-        if _JOURNAL_BOOT.match(line):
-            entries = []
-        elif _WANTED.search(line):
-            entry = parse_line(line)
-            if _BOOT.match(entry.text):
-                entries, first = [], entry
-            entries.append(entry)
-    whole = bool(_BOOT.match(first.text)) or (first.uptime is not None and first.uptime < 1)
-    return KernelLog(entries, whole, first, last, uptime, epoch)
-
-
-def recognise(text: str) -> bool:
-    lines = [line for line in text[:1_000_000].split("\n")[:2000] if line.strip()]
-    entries = [parse_line(line) for line in lines]
-    from_kernel = sum(entry.prefixed and entry.sender == "kernel" for entry in entries)
-    return from_kernel * 2 >= len(lines) > 0 or bool(
-        re.search(r"NVRM: |SXid \(|mlx5_core |NEURON_HW_ERR=|\bkernel: |(?:Lost|Gained) carrier", text)
-    )
+    entries, first, last, earlier_boots = found
+    whole = is_boot(first) or (first.uptime is not None and first.uptime < 1)
+    return KernelLog(entries, whole, first, last, uptime, epoch, earlier_boots)
 
 
 KERNEL_LOG = Tool("kernel-log", _command, parse, recognise=recognise)
