@@ -32,6 +32,9 @@ def read(path: Path) -> list[Target]:
 
 
 def _plain(lines: list[Line]) -> list[Target]:
+    rows = [split_list(line.text.partition("#")[0].replace(" ", "_")) for line in lines[:2]]
+    if len(rows) == 2 and len(rows[0]) == len(rows[1]) > 1:
+        raise BadInput(f"line {lines[0].number}: it looks like a table, but no column is called host, name or ip")
     targets: list[Target] = []
     for line in lines:
         with at_line(line):

@@ -86,7 +86,7 @@ class Controller:
         coordinator = self._coordinator
         if exitstatus == Exit.INTERNAL_ERROR:
             coordinator.fail("see the traceback above")
-        unreached = cleanup.remove_jobs(self._settings, dict(coordinator.jobs)) if coordinator.stopped else []
+        unreached = cleanup.remove_jobs(self._settings, dict(coordinator.jobs))
         self._progress.stop()
         mistake, record = self._mistake(), None
         if self._judging and not mistake:

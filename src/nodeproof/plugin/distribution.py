@@ -43,8 +43,8 @@ class Distribution:
         timer.daemon = True
         timer.start()
 
-    def pytest_internalerror(self, excrepr: object) -> None:
-        self._coordinator.fail(str(excrepr))
+    def pytest_internalerror(self) -> None:
+        self._coordinator.fail("see the traceback above")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self) -> "_NoTests":

@@ -1,6 +1,7 @@
 """Runs one test, and turns whatever it did into findings."""
 
 import time
+import traceback
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,7 @@ class Outcomes:
                 findings.add(Verdict.INCONCLUSIVE, str(raised.value))
             elif not (skipped and skipped.when == when):
                 _add_exception(findings, check, when, raised)
-                sections.append(("Traceback", str(item.repr_failure(raised, style="short"))))
+                sections.append(("Traceback", _traceback(item, raised)))
         if not self._raised and (failed := next((report for report in self._reports if report.failed), None)):
             findings.add(Verdict.INCONCLUSIVE, failed.longreprtext or "pytest reports that it failed")
         outcome = replace(
@@ -87,3 +88,10 @@ def _add_exception(findings: Findings, check: Check, when: str, raised: pytest.E
         findings.add(Verdict.INCONCLUSIVE, f"the check asks for {error.argname!r}, and there is no such fixture")
     else:
         findings.add(Verdict.INCONCLUSIVE, f"the check raised {raised.typename} at {place}: {headline}")
+
+
+def _traceback(item: pytest.Item, raised: pytest.ExceptionInfo[BaseException]) -> str:
+    """From the check's own file down."""
+    frames = traceback.extract_tb(raised.tb)
+    first = next((depth for depth, frame in enumerate(frames) if Path(frame.filename) == item.path), 0)
+    return "".join([*traceback.format_list(frames[first:]), *traceback.format_exception_only(raised.value)])

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs system-packages
+
+# The demo has faults planted in it, so its run fails the gate. Status 1 is that; any other is an error.
+demo: .venv/installed
+	$(BIN)/pytest --nodes demo || test $$? -eq 1
+
+test: .venv/installed-dev system-packages
+	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -n 3 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
+
+system-packages:
+	@sh .ci/packages openssh-server openssh-client stress-ng gcc libc6-dev git procps tcsh
+
+# Debian and Ubuntu ship Python without the part of venv that installs pip.
+$(BIN)/pip:
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh .ci/packages python3-venv
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev]'
+	@touch $@ .venv/installed

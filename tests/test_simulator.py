@@ -1,0 +1,36 @@
+"""Every fault gives the verdict that `nodeproof sim faults` promises, on its own node and on no other."""
+
+import pytest
+
+from nodeproof.fleet.profiles import hardware_of
+from nodeproof.model.identity import Identity
+from nodeproof.sim import fleet
+from nodeproof.thresholds.layers import Layers, load_shipped
+
+LAYERS = Layers(load_shipped())
+TYPES = ("p5.48xlarge", "hgx-h100", "trn1.32xlarge")
+# These are faults of more than one node.
+SHARED = ("bad-switch",)
+
+
+def type_for(fault):
+    return next(name for name in TYPES if fault.hardware in {"", *hardware_of(Identity(), LAYERS.resolve(name))})
+
+
+@pytest.mark.parametrize("instance_type", TYPES)
+def test_each_fault(operator, instance_type):
+    faults = [f for f in fleet.faults().values() if f.name not in SHARED and type_for(f) == instance_type]
+    planted = {f"sim-{3 * position + 1:04}": fault for position, fault in enumerate(faults)}
+    arguments = [f"--sim-fault={name}={fault.name}" for name, fault in planted.items()]
+
+    run = operator.run(f"--nodes=sim:{instance_type}:{3 * len(faults) + 4}", "--level=deep", *arguments)
+
+    found = {planted[name].name if name in planted else name: v for name, v in run.verdicts.items() if v != "healthy"}
+    assert found == {fault.name: fault.verdict for fault in faults if fault.verdict != "healthy"}
+    assert operator.rejudge(run).verdicts == run.verdicts
+
+
+def test_the_list_of_faults(operator):
+    listed = operator.command("nodeproof", "sim", "faults").output
+
+    assert {"gpu-missing", "nvlink-down", "xid79", "xid13", "hang", "unreachable"} <= set(listed.split())

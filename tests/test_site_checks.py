@@ -1,0 +1,154 @@
+"""A site's own checks, on real SSH nodes and on simulated ones."""
+
+import json
+
+EXAMPLE = """
+import nodeproof
+import pytest
+
+burn = nodeproof.probe("gpu_burn 600", timeout=900)
+
+@pytest.mark.on_failure("replace")
+def test_burn(burn):
+    assert burn.exit_code == 0 and "FAULTY" not in burn.stdout
+
+def test_scratch_is_mounted(node):
+    assert node.run("findmnt /fsx").exit_code == 0, f"/fsx is missing on {node.name}"
+"""
+
+
+def test_a_probe_runs_on_all_nodes_in_one_wave(bed, operator):
+    arrived = bed.folder / "arrived"
+    arrived.mkdir()
+    for number in range(1, 33):
+        node = bed.add(f"n{number:02}", instance_type="")
+        # Each waits for all the others to have started, so a second wave could never end.
+        wait = f'touch {arrived}/{node.name}; until [ "$(ls {arrived} | wc -l)" -ge 31 ]; do sleep 1; done'
+        node.tool("gpu_burn", f"{wait}; echo GPU 0: {'FAULTY' if number == 5 else 'OK'}")
+        node.tool("findmnt", f"exit {int(number == 6)}")
+    (bed.nodes["n07"].home / "bin/gpu_burn").unlink()
+    bed.start()
+    operator.write("test_site.py", EXAMPLE)
+
+    run = operator.pytest(*bed.options, "-n", 2)
+
+    unwell = {name: verdict for name, verdict in run.verdicts.items() if verdict != "healthy"}
+    assert unwell == {"n05": "replace", "n06": "inconclusive", "n07": "inconclusive"}
+    assert "/fsx is missing on n06" in run.why("n06")
+    assert "gpu_burn was not found" in run.why("n07")
+    assert "n07: missing gpu_burn" in run.output
+    assert all(node.sshd_log.count("Accepted publickey") == 1 for node in bed.nodes.values())
+    bed.assert_clean()
+
+
+def test_only_a_failed_assert_gives_the_verdict_of_on_failure(bed, operator):
+    bed.add("n1", instance_type="")
+    bed.start()
+    checks = """
+import time, nodeproof, pytest
+pytestmark = pytest.mark.on_failure("replace")
+slow = nodeproof.probe("sleep 1000", timeout=1)
+endless = nodeproof.probe("yes", passive=True)
+endless_load = nodeproof.probe("yes")
+tuned = nodeproof.probe(lambda thresholds: f"echo {thresholds.site['word']}", passive=True)
+
+@pytest.fixture
+def precondition(node): assert False
+
+def test_assert(node): assert node.run("exit 124").exit_code == 0
+def test_slow(slow): assert False
+def test_endless(endless): assert False
+def test_endless_load(endless_load): assert False
+def test_slow_run(node): assert node.run("sleep 1000", timeout=0.5).exit_code == 0
+def test_not_found_in_a_pipe(node): assert node.run("no-such-tool | cat").stdout
+def test_exception(node): 1 / 0
+def test_fixture(precondition): pass
+@pytest.mark.timeout(0.5)
+def test_backstop(node): time.sleep(1000)
+def test_skipped(node): pytest.skip("not here")
+def test_tuned(tuned): assert tuned.stdout == "hello\\n"
+def test_run_twice(node): assert node.run("date +%N").stdout != node.run("date +%N").stdout
+def test_bytes(node):
+    result = node.run(r"printf 'a\\377b'; printf err >&2; cat")
+    assert (result.stdout, result.stderr) == (r"a\\xffb", "err")
+def test_several(node, findings):
+    findings.add("monitor", "warm", component="fan 1")
+    findings.add("reboot", "stuck", component="fan 2")
+    findings.metric("fan.speed", 1200, "rpm", component="fan 1")
+@pytest.mark.deep
+def test_deep(node): assert False
+"""
+    site = operator.write("site.toml", '[defaults.site]\nword = "hello"')
+
+    run = operator.run(*bed.options, operator.write("test_site.py", checks), "--thresholds", site)
+
+    untested = [
+        "slow",
+        "endless",
+        "endless_load",
+        "slow_run",
+        "not_found_in_a_pipe",
+        "exception",
+        "fixture",
+        "backstop",
+    ]
+    assert run.nodes["n1"]["checks"] == {
+        "assert": "replace",
+        **dict.fromkeys(untested, "inconclusive"),
+        **dict.fromkeys(["slow", "endless_load"], "withheld"),
+        **dict.fromkeys(["tuned", "run_twice", "bytes"], "healthy"),
+        "skipped": "skipped",
+        "several": "reboot",
+    }
+    assert "ZeroDivisionError at test_site.py" in run.why("n1")
+    assert [(m["name"], m["value"], m["unit"]) for m in run.nodes["n1"]["metrics"]] == [("fan.speed", 1200, "rpm")]
+
+    loads = operator.run(*bed.options, "test_site.py", "--thresholds", site, "-k", "test_slow or endless_load")
+
+    assert loads.verdicts == {"n1": "inconclusive"}
+    assert "`sleep 1000` did not finish within its deadline of 1 s" in loads.why("n1")
+    assert "`yes` printed more than 32 MiB" in loads.why("n1")
+    bed.assert_clean()
+
+
+def test_an_assert_that_most_like_nodes_fail_condemns_none(operator):
+    check = 'import pytest\n@pytest.mark.on_failure("replace")\ndef test_limit(node): assert node.name == "sim-0001"'
+
+    run = operator.run("--nodes", "sim:p5.48xlarge:4", operator.write("test_site.py", check))
+
+    assert list(run.verdicts.values()) == ["healthy", "inconclusive", "inconclusive", "inconclusive"]
+    assert len(run.record["causes"]) == 1
+    assert "<failure" not in (run.folder / "junit.xml").read_text()
+
+
+def test_cluster_checks_wait_for_the_barrier_and_get_only_accepted_nodes(operator):
+    checks = """
+import json, pathlib, pytest
+@pytest.mark.on_failure("reboot")
+def test_own(node): assert node.name != "sim-0002"
+def test_fleet(nodes): pathlib.Path("seen.json").write_text(json.dumps([node.name for node in nodes]))
+def test_switch(nodes, findings): findings.add("replace", "a switch is slow", nodes=["sim-0004"])
+"""
+    run = operator.run("--nodes=sim:p5.48xlarge:4", operator.write("test_site.py", checks), "-n2", "--accept=1")
+
+    assert json.loads((operator.folder / "seen.json").read_text()) == ["sim-0001", "sim-0003", "sim-0004"]
+    assert list(run.verdicts.values()) == ["healthy", "reboot", "healthy", "inconclusive"]
+    assert run.status == 1
+
+
+def test_a_node_on_which_no_check_ran_is_not_accepted(operator):
+    check = 'import pytest\ndef test_some(node):\n    if node.name == "sim-0002": pytest.skip("not here")'
+
+    run = operator.run("--nodes", "sim:g5.xlarge:2", operator.write("test_site.py", check))
+
+    assert run.verdicts == {"sim-0001": "healthy", "sim-0002": "inconclusive"}
+    assert "test_site.py" in run.record["run"]["narrowed"]
+
+
+def test_checks_adds_to_the_built_in_ones_even_under_the_same_file_name(operator):
+    operator.write("checks/test_identity.py", "def test_ours(node): pass")
+
+    run = operator.run("--nodes", "sim:g5.xlarge:1", "--checks", "checks", "--level", "passive")
+
+    assert {"ours", "reachable"} <= run.nodes["sim-0001"]["checks"].keys()
+    assert run.record["run"]["narrowed"] == ""
