@@ -1,6 +1,7 @@
 """The plugin as a pytest user meets it: options, exit statuses, and staying out of other projects' way."""
 
 import pytest
+from bed.sshd import require
 from running import CHECKOUT
 
 QUICK = ("--level=passive", "-k", "gpu_count or test_xid")
@@ -31,8 +32,6 @@ def test_a_host_file_elsewhere_does_not_hide_the_checks(operator):
 
 
 def test_this_machine_is_stressed_and_judged_without_accelerator_checks(operator):
-    from bed.sshd import require
-
     require("stress-ng")
     brief = operator.write("site.toml", "[defaults.stress]\nseconds = 3\nmemory = 1\ndisk = 4\n")
 

@@ -123,10 +123,10 @@ def test_a_proxy_command(bed, attempt):
 
 
 def test_a_bastion_with_the_default_max_startups_serves_128_nodes(bed, operator):
-    bastion, server = bed.add("bastion", instance_type=""), bed.add("server", instance_type="")
-    # One sshd stands for the nodes, at an address each. It listens on at most 16, so there are eight.
-    servers = [server, *(bed.add(f"server{number}", instance_type="") for number in range(8))]
-    hosts = "Host n*\n  ProxyJump bastion\n  KexAlgorithms curve25519-sha256\nHost bastion\n  KexAlgorithms curve25519-sha256\n"
+    bastion = bed.add("bastion", instance_type="")
+    # A node is an address here, and an sshd listens on at most 16.
+    servers = [bed.add(f"server{number}", instance_type="") for number in range(9)]
+    hosts = "KexAlgorithms curve25519-sha256\nHost n*\n  ProxyJump bastion\n"
     for number in range(128):
         server, address = servers[number // 15], f"127.0.1.{number + 1}"
         server.sshd_settings.append(f"ListenAddress {address}:{server.port}")

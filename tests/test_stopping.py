@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from bed.sshd import wait_until
 from junitparser import JUnitXml
+from running import BIN, environment
 
 LONG_JOB = """
 import nodeproof
@@ -15,7 +16,12 @@ def test_quick(node): pass
 def test_job(job): assert job.stdout == "finished\\n"
 """
 # A child leaves the job's session, as daemons and some launchers do.
-WORK = 'echo $$ >>"$HOME/starts"; setsid sleep 1000 >/dev/null 2>&1 & until [ -e "$HOME/go" ]; do sleep 0.2; done; echo finished'
+WORK = """
+echo $$ >>"$HOME/starts"
+setsid sleep 1000 >/dev/null 2>&1 &
+until [ -e "$HOME/go" ]; do sleep 0.2; done
+echo finished
+"""
 
 
 @pytest.fixture
@@ -70,8 +76,6 @@ def test_a_signal_gets_a_run_out_of_a_check(bed, pair, operator, body, workers):
 
 
 def test_the_reports_are_written_when_nobody_reads_the_output(operator):
-    from running import BIN, environment
-
     argv = [BIN / "nodeproof", "run", "--nodes=sim:g5.xlarge:2", "--level=passive", "--report-dir=out"]
     with subprocess.Popen(argv, cwd=operator.folder, env=environment(), stdout=subprocess.PIPE) as process:
         process.stdout.close()

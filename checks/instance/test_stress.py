@@ -28,6 +28,5 @@ def test_stress(stress: StressRun, thresholds: Thresholds, findings: Findings) -
                 message = f"ran for {ran.seconds if ran else 0:.0f} s of {thresholds.stress.seconds}"
                 findings.add("inconclusive", message, component=f"{name} stressor")
             else:
-                findings.metric(
-                    f"stress.{name}", ran.per_second, "bogo ops/s", better="higher" if name == "cpu" else ""
-                )
+                # stress-ng's manual warns that these are no benchmark, so they are not compared across nodes.
+                findings.metric(f"stress.{name}", ran.per_second, "bogo ops/s")

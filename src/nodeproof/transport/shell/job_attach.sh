@@ -24,6 +24,12 @@ create() {
     fi
 }
 
+# A job from before a reboot says nothing of the node as it is now.
+if [ -n "$dir" ] && [ "$may_start" = 1 ] && [ "$(cat "$dir/boot")" != "$boot" ]; then
+    rm -rf "$dir"
+    dir=
+fi
+
 if [ -z "$dir" ]; then
     [ "$may_start" = 1 ] || { mark end vanished 0 0 0 "$boot"; exit; }
     command -v flock >/dev/null && command -v setsid >/dev/null || refuse "flock and setsid are missing: install util-linux"

@@ -3,9 +3,13 @@ if [ -n "$dir" ]; then
     pid=$(cat "$dir/pid" 2>/dev/null)
     # After a reboot the number may belong to someone else.
     if [ -n "$pid" ] && grep -qaF "$dir" "/proc/$pid/cmdline" 2>/dev/null; then
-        kill "$pid"
         tries=0
-        while [ -d "$dir" ] && [ $((tries += 1)) -le 600 ]; do sleep 0.05; done
+        while [ -d "$dir" ] && [ "$tries" -lt 600 ]; do
+            # Again each second, as a signal is lost on a process that is only just starting.
+            [ $((tries % 20)) -ne 0 ] || kill "$pid" 2>/dev/null
+            tries=$((tries + 1))
+            sleep 0.05
+        done
     else
         rm -rf "$dir"
     fi

@@ -57,8 +57,8 @@ work() {
     session=$child
     [ -z "$dismissed" ] || kill "$child"
     (
-        trap 'kill $!; exit' TERM
-        while sleep 3 & wait $!; do
+        export NODEPROOF_JOB="$dir"
+        while sleep 3; do
             if occupied during; then kill "$session"; exit; fi
         done
     ) 8<&- 9<&- &
@@ -66,9 +66,12 @@ work() {
     wait "$child"
     status=$?
     # A signal cuts `wait` short.
-    while kill -0 "$child"; do wait "$child"; status=$?; done
+    while kill -0 "$child"; do
+        wait "$child"
+        status=$?
+    done
     child=
-    kill "$watcher"
+    kill -KILL "$watcher"
     for _ in 1 2 3; do
         left=$(survivors "$session")
         [ -n "$left" ] || break
@@ -76,10 +79,13 @@ work() {
         sleep 0.1
     done
     # A process that cannot be killed would hold the pipes open for ever.
-    (trap 'kill $!; exit' TERM; sleep 3 & wait $!; kill $readers) 8<&- 9<&- &
-    watcher=$!
-    for reader in $readers; do wait "$reader" || [ -n "$dismissed" ] || state=cut; done
-    kill "$watcher"
+    for reader in $readers; do
+        tries=0
+        while kill -0 "$reader" && [ $((tries += 1)) -le 150 ]; do sleep 0.02; done
+        [ "$tries" -le 150 ] || kill "$reader"
+        # A reader that ends by itself with an error could not write.
+        wait "$reader" || [ "$tries" -gt 150 ] || state=cut
+    done
 }
 
 read -r began _ </proc/uptime
@@ -102,6 +108,6 @@ if [ -z "$dismissed" ]; then
     sleep 86400 &
     child=$!
     [ -n "$dismissed" ] || wait "$child"
-    kill "$child"
+    kill -KILL "$child"
 fi
 rm -rf "$dir"
