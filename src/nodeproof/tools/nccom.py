@@ -20,7 +20,9 @@ _ERRORS = re.compile(r"\b(\d{1,9}) errors? found - test failed")
 _NO_DRIVER = "Neuron DKMS Driver is not running"
 # AWS does not publish how a failed --check is worded. Any other wording still leaves the run failed.
 _WRONG_DATA = re.compile(
-    r"\b(?:data|outputs?|results?) (?:mismatch|corruption)|\b(?:correctness|data) (?:check|verification) failed", re.I
+    r"\b(?<!\bno )(?<!\b0 )(?:(?:data|outputs?|results?) (?:mismatch|corruption)"
+    r"|(?:correctness|data) (?:check|verification) failed)(?!\w*[:=] ?(?:0|false)\s*$)",
+    re.IGNORECASE,
 )
 # The runtime's messages for what is no fault of the hardware, from its troubleshooting guide.
 _SET_UP = {

@@ -1,0 +1,105 @@
+"""What Neuron's counters and runtime messages mean. The actions are those of AWS's troubleshooting guide."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nodeproof.model.verdict import Verdict
+
+
+class Meaning(NamedTuple):
+    verdict: Verdict
+    text: str
+
+
+SRAM = Meaning(Verdict.REPLACE, "uncorrectable error in on-chip memory")
+HBM = Meaning(Verdict.REPLACE, "uncorrectable HBM error")
+REPAIRABLE = Meaning(Verdict.REBOOT, "uncorrectable HBM error that a restart repairs")
+DMA = Meaning(Verdict.REPLACE, "a DMA engine aborted")
+PEER = Meaning(Verdict.MONITOR, "a collective hung, probably through another node's fault")
+HARDWARE = Meaning(Verdict.REBOOT, "hardware error of no stated kind")
+RESET = Meaning(Verdict.REBOOT, "a reset failed")
+UNCLEAR = Meaning(Verdict.MONITOR, "a failure that software can cause too; --level deep tests the cores")
+CORRECTED = Meaning(Verdict.HEALTHY, "corrected memory error")
+USER = Meaning(Verdict.HEALTHY, "a job's own error")
+
+# By their names in sysfs and in neuron-monitor.
+_COUNTERS = {
+    **dict.fromkeys(("sram_ecc_uncorrected", "hw_nc_ue_error"), SRAM),
+    **dict.fromkeys(("mem_ecc_uncorrected", "hw_hbm_ue_error"), HBM),
+    **dict.fromkeys(("mem_ecc_repairable_uncorrected", "hw_repairable_hbm_ue_error"), REPAIRABLE),
+    **dict.fromkeys(("mem_ecc_corrected", "sram_ecc_corrected"), CORRECTED),
+    **dict.fromkeys(("hw_error", "hardware"), HARDWARE),
+    "hw_dma_abort_error": DMA,
+    "hw_collectives_error": PEER,
+    "reset_fail_count": RESET,
+    "transient": Meaning(Verdict.MONITOR, "an error that the runtime recovered from"),
+    **dict.fromkeys(("timeout", "timed_out", "failure", "generic_error", "generic", "runtime"), UNCLEAR),
+    **dict.fromkeys(("completed_with_error", "completed_with_err"), UNCLEAR),
+    **dict.fromkeys(("bad_input", "incorrect_input", "completed_with_num_error", "numerical", "model"), USER),
+    **dict.fromkeys(("oob_error", "invalid_error", "resource_error", "resource_nc_error"), USER),
+    **dict.fromkeys(("failed_to_queue", "unsupported_neff_version"), USER),
+}
+
+
+def meaning(counter: str) -> Meaning | None:
+    """None for a counter that counts no error. Releases differ in a name's prefix."""
+    name = re.sub(r"^(?:execute|exec|infer)_", "", counter)
+    if name in _COUNTERS:
+        return _COUNTERS[name]
+    if name.startswith("hw_") or "uncorrect" in name:
+        return Meaning(Verdict.MONITOR, "a hardware counter that nodeproof does not know")
+    return USER if name.startswith("sw_") else None
+
+
+@dataclass(frozen=True)
+class ErrorCount:
+    """One error counter that is above zero. A device's cores are added up."""
+
+    component: str
+    name: str
+    count: int
+    meaning: Meaning
+    lines: tuple[str, ...] = ()
+
+
+def label(device: int | str | None) -> str:
+    return "" if device is None else f"Neuron device {device}"
+
+
+_MESSAGES = [
+    (re.compile(r"Uncorrectable memory error is detected|NRT_EXEC_HW_ERR_NC_UE"), SRAM),
+    (re.compile(r"Uncorrectable HBM memory error.{0,200}Please terminate|NRT_EXEC_HW_ERR_HBM_UE"), HBM),
+    (re.compile(r"Uncorrectable HBM memory error|NRT_EXEC_HW_ERR_REPAIRABLE_HBM_UE"), REPAIRABLE),
+    (re.compile(r"DMA [TR]X engine \d+ is in an abort state|NRT_EXEC_HW_ERR_DMA_ABORT"), DMA),
+    (re.compile(r"missing collectives status|NRT_EXEC_HW_ERR_COLLECTIVES"), PEER),
+    (re.compile(r"(?:execution|inference) timeout \(\d+ ms\) on Neuron Device"), UNCLEAR),
+]
+_WORDS = ("Uncorrectable ", "NRT_EXEC_HW_ERR", "abort state", "collectives status", "on Neuron Device")
+_DEVICE = re.compile(r"(?:\[ND |\[MLA |Neuron Device )(\d{1,4})")
+
+
+@dataclass(frozen=True)
+class RuntimeFault:
+    component: str
+    meaning: Meaning
+    lines: list[str]
+
+
+def runtime_faults(text: str) -> list[RuntimeFault]:
+    """What the Neuron runtime reported in a program's output: each kind on each device once."""
+    found: dict[tuple[str, Meaning], RuntimeFault] = {}
+    for line, kind in _reports(text):
+        device = _DEVICE.search(line)
+        key = label(device[1] if device else None), kind
+        found.setdefault(key, RuntimeFault(*key, [])).lines.append(line)
+    return list(found.values())
+
+
+def _reports(text: str) -> Iterator[tuple[str, Meaning]]:
+    if words := [word for word in _WORDS if word in text]:
+        for line in text.splitlines():
+            if any(word in line for word in words):
+                kinds = [kind for pattern, kind in _MESSAGES if pattern.search(line)]
+                yield from ((line, kind) for kind in kinds[:1])
