@@ -9,5 +9,9 @@ CHECKS = Path(__file__).with_name("checks")
 
 def pytest_configure(config: pytest.Config) -> None:
     at_the_top = config.invocation_params.dir.resolve() == CHECKS.parent.resolve()
-    if config.getoption("nodes", None) and at_the_top and config.args_source != pytest.Config.ArgsSource.ARGS:
+    if (
+        config.pluginmanager.has_plugin("nodeproof-controller")
+        and at_the_top
+        and config.args_source != pytest.Config.ArgsSource.ARGS
+    ):
         config.args = [str(CHECKS)]

@@ -2,6 +2,7 @@
 
 import click
 
+from nodeproof.reports.console import columns
 from nodeproof.sim import fleet
 
 
@@ -15,6 +16,4 @@ def faults() -> None:
     """List the faults that --sim-fault can plant."""
     rows = [("FAULT", "VERDICT", "FROM LEVEL", "NEEDS", "MEANING")]
     rows += [(f.name, f.verdict, f.level, f.hardware or "-", f.meaning) for f in fleet.faults().values()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo("\n".join(columns(rows)))

@@ -11,16 +11,19 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from nodeproof.engine.evidence import Evidence
+from nodeproof.engine import retest
+from nodeproof.engine.evidence import IDENTITY, Evidence
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import SavedFiles
 from nodeproof.fleet import profiles
-from nodeproof.fleet.judge import Judgement, judge
+from nodeproof.fleet.judge import judge
 from nodeproof.model.command import Command, Result
 from nodeproof.model.identity import Identity
 from nodeproof.model.plan import Plan
 from nodeproof.model.record import Finding, Outcome, Test
+from nodeproof.model.secrets import redacted
 from nodeproof.model.verdict import Verdict
+from nodeproof.tools import identity
 from nodeproof.tools.base import HARDWARE, Host
 
 Answer = TypeVar("Answer")
@@ -87,7 +90,10 @@ class Coordinator:
     def discovered(self, share: int, seen: dict[str, Identity | str]) -> Future[list[Host]]:
         """Answers with the whole fleet."""
         with self._lock:
-            self._seen |= seen
+            for name, found in seen.items():
+                # A resumed run keeps what it knew of a node that does not answer now.
+                known = self._evidence.get(name, IDENTITY) if self._evidence and isinstance(found, str) else None
+                self._seen[name] = identity.parse(known) if known and known.stdout.endswith("end=yes\n") else found
             return self._roster.arrive(share)
 
     def planned(self, share: int, plan: Plan) -> Future[bool]:
@@ -103,7 +109,10 @@ class Coordinator:
 
     def saved(self, node: str, keys: list[str]) -> Future[list[Result | None]]:
         with self._lock:
-            return answered([self._evidence.get(node, key) if self._evidence else None for key in keys])
+            results = [self._evidence.get(node, key) if self._evidence else None for key in keys]
+            if boots := [result.boot_id for result in results if result and result.boot_id]:
+                self._boots[node] = boots[-1]
+            return answered(results)
 
     def barrier(self, share: int) -> Future[list[str]]:
         """Answers, once every node has had its own checks, with the nodes still accepted."""
@@ -124,7 +133,8 @@ class Coordinator:
                 self._boots[node] = result.boot_id
             try:
                 if self._evidence:
-                    self._evidence.add(node, key, result)
+                    kept = redacted(result, "stdout", "stderr", "command", "cause")
+                    self._evidence.add(node, key, kept, cluster=self._cluster.future.done())
             except OSError as error:
                 self.fail(f"cannot save evidence: {error}")
 
@@ -140,6 +150,7 @@ class Coordinator:
         self._running[share] = test
 
     def finished(self, outcome: Outcome) -> None:
+        outcome = redacted(outcome, "findings", "sections", "properties", "reason")
         with self._lock:
             self._outcomes[outcome.test.id] = outcome
             self._observer.finished(outcome)
@@ -184,18 +195,22 @@ class Coordinator:
             for barrier in (self._roster, self._go, self._cluster):
                 barrier.arrive(share)
 
-    def judgement(self) -> Judgement:
+    def outcomes(self) -> list[Outcome]:
+        """One for every test that was planned, and those that a retest carries over."""
         with self._lock:
             why = f"not finished: {self.stopped or 'its worker was lost'}"
             outcomes = [self._outcomes.get(test.id) or _unfinished(test, why) for test in self.plan.tests]
-            lost = "" if 0 in self._plans else self.stopped or "a worker was lost"
-            if lost and outcomes:  # The first share has the cluster checks, so nobody has had those.
-                outcomes.append(_unfinished(Test("nodeproof::cluster", "cluster"), f"not finished: {lost}"))
-            hosts = [
+            if outcomes and 0 not in self._plans:  # The first share has the cluster checks, so nobody has had those.
+                outcomes.append(_unfinished(Test("nodeproof::cluster", "cluster", cluster=True), why))
+            return retest.merged(outcomes, self._settings.inherited)
+
+    def hosts_as_left(self) -> list[Host]:
+        """A node that crashed under load has another boot id than it was discovered with."""
+        with self._lock:
+            return [
                 replace(host, identity=replace(host.identity, boot_id=self._boots.get(host.name, "")))
                 for host in self.hosts
             ]
-            return judge(hosts, outcomes, final=True, stopped=self.stopped)
 
     def _describe(self) -> list[Host]:
         settings = self._settings
@@ -226,7 +241,8 @@ class Coordinator:
         if self.stopped:
             return []
         judgement = judge(self.hosts, list(self._outcomes.values()), final=False)
-        return [node.name for node in judgement.nodes if node.verdict.accepted]
+        accepted = {node.name for node in judgement.nodes if node.verdict.accepted}
+        return retest.with_partners([host for host in self.hosts if host.name in accepted], self._settings.inherited)
 
 
 def _unfinished(test: Test, message: str) -> Outcome:

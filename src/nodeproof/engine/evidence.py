@@ -1,6 +1,8 @@
 """A run's raw evidence: a file for each node, with a line of JSON for each command's result."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -9,68 +11,127 @@ from nodeproof.model.errors import BadInput
 from nodeproof.reports.folder import file_name
 
 SCHEMA = 1
+IDENTITY = "identity"
 
 
-class _Line(msgspec.Struct):
+class _Line(msgspec.Struct, omit_defaults=True):
     schema: int
-    node: str
-    key: str
-    result: Result
-
-
-class _Head(msgspec.Struct):
-    schema: int
+    node: str = ""
     key: str = ""
+    result: Result = Result()
+    cluster: bool = False
+    """It was gathered after the barrier, so it depends on the other nodes."""
+    forget: Literal["", "cluster", "all"] = ""
+    """Instead of a result: which of the lines above no longer count."""
+
+
+class _Entry(msgspec.Struct):
+    offset: int
+    cluster: bool
+    failure: str
+    boot_id: str
 
 
 class Evidence:
-    """Only the controller writes. Results stay on disk; memory holds where each one is."""
+    """Only the controller writes, and only by appending. Results stay on disk; memory holds where each one is."""
 
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / "evidence"
-        self._offsets: dict[str, dict[str, int]] = {}
+        self._indexes: dict[str, dict[str, _Entry]] = {}
 
-    def add(self, node: str, key: str, result: Result) -> None:
-        offsets = self._index(node)
-        self._folder.mkdir(exist_ok=True)
-        with self._path(node).open("ab") as file:
-            offsets[key] = file.tell()
-            file.write(msgspec.json.encode(_Line(SCHEMA, node, key, result)) + b"\n")
+    def add(self, node: str, key: str, result: Result, *, cluster: bool = False) -> None:
+        self._append(_Line(SCHEMA, node, key, result, cluster))
 
     def get(self, node: str, key: str) -> Result | None:
-        offset = self._index(node).get(key)
-        if offset is None:
+        entry = self._index(node).get(key)
+        if entry is None:
             return None
         with self._path(node).open("rb") as file:
-            file.seek(offset)
-            try:
-                return msgspec.json.decode(file.readline(), type=_Line).result
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                return None
+            file.seek(entry.offset)
+            return msgspec.json.decode(file.readline(), type=_Line).result
+
+    def copy_from(self, other: "Evidence", node: str) -> None:
+        """Take over what another run has of a node by itself."""
+        for key, entry in other._index(node).items():
+            if not entry.cluster and (result := other.get(node, key)):
+                self.add(node, key, result)
+
+    def _append(self, line: _Line) -> None:
+        index = self._index(line.node)
+        self._folder.mkdir(exist_ok=True)
+        with self._path(line.node).open("ab+") as file:
+            if file.tell():
+                file.seek(-1, 2)
+                file.write(b"" if file.read(1) == b"\n" else b"\n")  # A killed runner may have left half a line.
+            offset = file.tell()
+            file.write(msgspec.json.encode(line) + b"\n")
+        _enter(index, line, offset)
 
     def _path(self, node: str) -> Path:
         return self._folder / f"{file_name(node)}.jsonl"
 
-    def _index(self, node: str) -> dict[str, int]:
-        if node not in self._offsets:
-            self._offsets[node] = self._scan(self._path(node))
-        return self._offsets[node]
+    def _index(self, node: str) -> dict[str, _Entry]:
+        if node not in self._indexes:
+            index: dict[str, _Entry] = {}
+            for offset, line in _read(self._path(node)):
+                _enter(index, line, offset)
+            self._indexes[node] = index
+        return self._indexes[node]
 
-    @staticmethod
-    def _scan(path: Path) -> dict[str, int]:
-        offsets: dict[str, int] = {}
-        if not path.exists():
-            return offsets
-        offset = 0
-        with path.open("rb") as file:
-            for line in file:
-                try:
-                    head = msgspec.json.decode(line, type=_Head)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    head = None  # A runner that was killed may have left half a line.
-                if head and head.schema > SCHEMA:
-                    raise BadInput(f"{path} has schema {head.schema}, and this release reads {SCHEMA}")
-                if head:
-                    offsets[head.key] = offset
-                offset += len(line)
-        return offsets
+
+class ResumedEvidence(Evidence):
+    """Keeps what was finished. Each node is asked again who it is, and one that has rebooted starts afresh."""
+
+    def __init__(self, run_folder: Path, nodes: Sequence[str], carried: Sequence[str]) -> None:
+        super().__init__(run_folder)
+        self._nodes = nodes
+        self._unconfirmed = set(nodes) - set(carried)
+        self._cluster_stands = True
+        for node in self._unconfirmed:
+            index = self._index(node)
+            for key in [key for key, entry in index.items() if entry.failure in ("lost", "busy", "not-run")]:
+                del index[key]
+
+    def get(self, node: str, key: str) -> Result | None:
+        return None if key == IDENTITY and node in self._unconfirmed else super().get(node, key)
+
+    def add(self, node: str, key: str, result: Result, *, cluster: bool = False) -> None:
+        if key == IDENTITY:
+            self._unconfirmed.discard(node)
+            boots = [entry.boot_id for entry in self._index(node).values() if entry.boot_id]
+            if result.failure and boots:
+                return
+            if boots and result.boot_id != boots[-1]:
+                self._append(_Line(SCHEMA, node, forget="all"))
+        elif self._cluster_stands and not cluster and not result.failure:
+            # News of one node may change who is accepted, and so every round.
+            self._cluster_stands = False
+            for name in self._nodes:
+                if any(entry.cluster for entry in self._index(name).values()):
+                    self._append(_Line(SCHEMA, name, forget="cluster"))
+        super().add(node, key, result, cluster=cluster)
+
+
+def _enter(index: dict[str, _Entry], line: _Line, offset: int) -> None:
+    if line.forget:
+        for key in [key for key, entry in index.items() if entry.cluster or line.forget == "all"]:
+            del index[key]
+    else:
+        index.pop(line.key, None)  # The index stays in the order of the file.
+        index[line.key] = _Entry(offset, line.cluster, line.result.failure, line.result.boot_id)
+
+
+def _read(path: Path) -> Iterator[tuple[int, _Line]]:
+    if not path.exists():
+        return
+    end = 0
+    with path.open("rb") as file:
+        for text in file:
+            end += len(text)
+            try:
+                line = msgspec.json.decode(text, type=_Line)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                continue
+            if line.schema > SCHEMA:
+                raise BadInput(f"{path} has schema {line.schema}, and this release reads {SCHEMA}")
+            yield end - len(text), line

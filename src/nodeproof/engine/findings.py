@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Literal
 
-from nodeproof.model.record import Finding, Metric, Outcome, Round, Test
-from nodeproof.model.text import one_line
+from nodeproof.model.record import Finding, Metric, Outcome, Part, Round, Test
+from nodeproof.model.text import one_line, printable
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds
 
@@ -21,6 +21,7 @@ class Findings:
         self._found: list[Finding] = []
         self._metrics: list[Metric] = []
         self._scopes: list[tuple[str, ...]] = []
+        self._parts: list[Part] = []
         self._rounds: list[Round] = []
         self._versions: dict[str, str] = {}
 
@@ -35,12 +36,14 @@ class Findings:
         measured: float | None = None,
         expected: float | None = None,
         nodes: Iterable[str] = (),
+        reproduce: str = "",
     ) -> None:
         """Report one thing. With the verdict `healthy` it is a note.
 
         Name the `threshold` and give what was `measured` whenever a count or a limit was missed. A miss that most
         like nodes share is then reported as set-up, and a guessed threshold gives at most `monitor`.
         In a test of the whole fleet, `nodes` names those that the finding concerns, if not all.
+        `reproduce` is a command for the ticket; by default, that of the check's probes.
         """
         verdict = Verdict(verdict)
         origin = self._thresholds.origins.get(threshold)
@@ -64,6 +67,7 @@ class Findings:
                 threshold=threshold,
                 measured=_plain(measured),
                 expected=_plain(expected),
+                reproduce=printable(reproduce),
             )
         )
 
@@ -101,6 +105,10 @@ class Findings:
         """Keep the version of a driver, a firmware or a library with the node's record."""
         self._versions[one_line(what)] = one_line(str(version))
 
+    def part(self, component: str, serial: str, pci: str = "") -> None:
+        """For the built-in checks: keep a part's serial number, for tickets and the history."""
+        self._parts.append(Part(one_line(component), one_line(serial), one_line(pci)))
+
     def rounds(self, rounds: Iterable[Round]) -> None:
         """For the built-in collectives: keep their rounds with the run's record."""
         self._rounds += rounds
@@ -112,6 +120,7 @@ def reported(findings: Findings, test: Test) -> Outcome:
         findings=tuple(findings._found),
         metrics=tuple(findings._metrics),
         scopes=tuple(findings._scopes),
+        parts=tuple(findings._parts),
         rounds=tuple(findings._rounds),
         versions=tuple(findings._versions.items()),
     )

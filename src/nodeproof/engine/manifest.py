@@ -1,13 +1,14 @@
-"""`run.json`: what a run was asked to do, so that its evidence can be judged again."""
+"""`run.json`: what a run was asked to do, so that it can be resumed, retested or judged again."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from nodeproof.fleet.gate import Gate
 from nodeproof.model.errors import BadInput
+from nodeproof.model.record import Attempt, Outcome
 from nodeproof.model.target import Target
-from nodeproof.model.verdict import Level
+from nodeproof.reports.folder import read_versioned, write_whole
 
 SCHEMA = 1
 NAME = "run.json"
@@ -15,34 +16,36 @@ BUILT_IN = "nodeproof:"
 """Stands for the folder above the built-in checks, which moves with the installation."""
 
 
+class Inherited(msgspec.Struct, frozen=True):
+    """What a retest takes over from the run before it."""
+
+    carried: dict[str, str] = {}
+    """The nodes that are not tested again, each with the run that tested it. Their evidence is copied."""
+    outcomes: list[Outcome] = []
+    """Their cluster checks, which cannot be replayed without the rest of the fleet as it then was."""
+    attempts: dict[str, tuple[Attempt, ...]] = {}
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     id: str
-    level: Level
+    started: float
     simulated: bool
-    instance_type: str
-    gate: Gate
+    options: dict[str, Any]
+    """By pytest's name for each."""
     thresholds: str
     """The text of the site's file."""
+    thresholds_name: str
     paths: list[str]
-    keyword: str
-    markers: str
-    deselect: list[str]
-    ignore: list[str]
     targets: list[Target]
+    inherited: Inherited
 
 
 def write(manifest: Manifest, folder: Path) -> None:
-    (folder / NAME).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    write_whole(folder / NAME, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
 def read(folder: Path) -> Manifest:
-    try:
-        document = msgspec.json.decode((folder / NAME).read_bytes(), type=dict)
-        if document.get("schema") != SCHEMA:
-            raise BadInput(f"{folder / NAME} has schema {document.get('schema')}, and this release reads {SCHEMA}")
-        return msgspec.convert(document, Manifest)
-    except OSError as error:
-        raise BadInput(f"{folder} is not a run's folder: cannot read {NAME}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"{folder / NAME} is damaged: {error}") from None
+    if not (folder / NAME).is_file():
+        raise BadInput(f"{folder} is not a run's folder: it has no {NAME}")
+    return read_versioned(folder / NAME, Manifest, SCHEMA)

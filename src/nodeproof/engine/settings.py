@@ -1,7 +1,8 @@
 """All that decides what a run does. The controller hands it to each worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from nodeproof.engine.manifest import Inherited
 from nodeproof.engine.sources import Source
 from nodeproof.fleet.gate import Gate
 from nodeproof.model.target import Target
@@ -12,6 +13,8 @@ from nodeproof.thresholds.layers import Layers
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     run_id: str
+    started: float
+    """When its evidence began to be gathered: for a run that is resumed or judged again, the first start."""
     targets: list[Target]
     source: Source
     simulated: bool
@@ -19,8 +22,10 @@ class Settings:
     layers: Layers
     site_thresholds: str
     """The text of the site's file, kept with the run."""
+    site_thresholds_name: str
     instance_type: str
     gate: Gate
+    inherited: Inherited = field(default_factory=Inherited)
     own_job: str = ""
     """The Slurm allocation that nodeproof runs in."""
     longest_command: float = 0

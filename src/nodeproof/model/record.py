@@ -24,6 +24,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     expected: float | None = None
     cause: int | None = None
     """The `id` of the common cause that explains it."""
+    reproduce: str = ""
+    """A command that shows it without nodeproof."""
 
     @property
     def text(self) -> str:
@@ -39,6 +41,14 @@ class Metric(Struct, frozen=True, kw_only=True):
     """Which way is good. Only a metric that says so is compared across like nodes."""
     limit: float | None = None
     """The floor or ceiling that it was held against. None if it is compared with peers only."""
+
+
+class Part(Struct, frozen=True):
+    """A part that a technician can swap."""
+
+    component: str
+    serial: str
+    pci: str = ""
 
 
 class Round(Struct, frozen=True):
@@ -58,6 +68,8 @@ class Test(Struct, frozen=True):
     id: str
     check: str
     node: str = ""
+    cluster: bool = False
+    """It runs after the barrier."""
 
 
 Status = Literal["ran", "skipped", "withheld", "unfinished"]
@@ -74,14 +86,15 @@ class Outcome(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     metrics: tuple[Metric, ...] = ()
     versions: tuple[tuple[str, str], ...] = ()
-    by_hand: tuple[str, ...] = ()
-    """Commands that show the same without nodeproof."""
+    parts: tuple[Part, ...] = ()
     covers: tuple[str, ...] = ()
     """For a test of the whole fleet: the nodes that it was given."""
     scopes: tuple[tuple[str, ...], ...] = ()
     """For such a test, the nodes that each finding concerns. Empty for all that it covers."""
     rounds: tuple[Round, ...] = ()
     seconds: float = 0
+    ended: float = 0
+    """Seconds since the epoch."""
     sections: tuple[tuple[str, str], ...] = ()
     """Captured output and tracebacks, each under a title."""
     properties: tuple[tuple[str, str], ...] = ()
@@ -100,6 +113,15 @@ class Cause(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...]
 
 
+class Attempt(Struct, frozen=True, kw_only=True):
+    """What an earlier run made of a node that was then tested again."""
+
+    run: str
+    verdict: Verdict
+    instance_id: str
+    findings: tuple[Finding, ...]
+
+
 class NodeRecord(Struct, frozen=True, kw_only=True):
     name: str
     verdict: Verdict
@@ -113,6 +135,18 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     """Each selected check's verdict, or `skipped` or `withheld`."""
     findings: tuple[Finding, ...]
     metrics: tuple[Metric, ...]
+    parts: tuple[Part, ...] = ()
+    tested_in: str = ""
+    """The id of the run that tested it. In a retest's record, that may be an earlier one."""
+    attempts: tuple[Attempt, ...] = ()
+
+
+class Sighting(Struct, frozen=True):
+    """A machine as an earlier run left it, under whatever name it had."""
+
+    run: str
+    time: float
+    node: NodeRecord
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):

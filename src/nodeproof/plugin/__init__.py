@@ -10,14 +10,14 @@ def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None]:
     """Options are added late and only when asked for, since another plugin or a project may use the same names."""
-    wanted = any(arg == "--nodes" or arg.startswith("--nodes=") for arg in args)
+    wanted = {arg.partition("=")[0] for arg in args} & {"--nodes", "--resume", "--retest"}
     if not (wanted or early_config.known_args_namespace.help):
         return (yield)
     from nodeproof.plugin import options
 
     options.forget_values_as_paths(early_config, args)
     yield
-    if options.add(parser) and wanted:
+    if options.add(parser, wanted) and wanted:
         from nodeproof.plugin import start
 
         early_config.pluginmanager.register(start, "nodeproof-start")

@@ -10,18 +10,23 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from nodeproof.engine.manifest import Inherited
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import Machines, Simulation, Source
+from nodeproof.engine.sources import Machines, SavedRun, Simulation, Source
 from nodeproof.fleet.gate import Gate
 from nodeproof.inventory import names, spec
 from nodeproof.model.errors import BadInput, nearest
 from nodeproof.model.target import LOCAL, Target
 from nodeproof.model.text import read_settings
 from nodeproof.model.verdict import Level, Verdict
+from nodeproof.plugin.earlier import Earlier
 from nodeproof.sim import fleet
 from nodeproof.thresholds import file
 from nodeproof.thresholds.layers import Layers, load_shipped
 from nodeproof.transport import sshconfig
+
+_DEFAULTS = {"level": "basic", "accept": "100%", "expect_nodes": "0", "fail_on": "inconclusive"}
+"""Not argparse's, so that an earlier run's values can come first."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +36,22 @@ class Given:
     targets: list[Target]
     source: Source
     simulated: bool = False
-    thresholds: str = ""
-    """Text that stands in for `--thresholds`."""
 
 
-def read(config: pytest.Config, given: Given | None) -> Settings:
+def read(config: pytest.Config, given: Given | None, earlier: Earlier | None) -> Settings:
     option, folder = config.option, config.invocation_params.dir
-    site_thresholds = given.thresholds if given else ""
+    site_thresholds, site_name = (earlier.asked.thresholds, earlier.asked.thresholds_name) if earlier else ("", "")
     if option.thresholds is not None:
-        site_thresholds = read_settings(Path(option.thresholds), "the thresholds file")
+        path = Path(option.thresholds)
+        site_thresholds, site_name = read_settings(path, "the thresholds file"), path.name
     files = load_shipped()
     if site_thresholds:
-        files.append(file.parse(site_thresholds, Path(option.thresholds or "the site's thresholds").name, site=True))
+        files.append(file.parse(site_thresholds, site_name, site=True))
     layers = Layers(files)
     _check_types(layers)
+    for name, default in _DEFAULTS.items():
+        if getattr(option, name) is None:
+            setattr(option, name, default)
     if not option.expect_nodes.isdecimal():
         raise BadInput(f"--expect-nodes takes a number of nodes, not {option.expect_nodes!r}")
     fail_on = Verdict(_choice("--fail-on", option.fail_on, (Verdict.MONITOR.value, Verdict.INCONCLUSIVE.value)))
@@ -53,9 +60,14 @@ def read(config: pytest.Config, given: Given | None) -> Settings:
     instance_type = file.type_name(option.instance_type or "")
     if instance_type and instance_type not in layers.types:
         raise BadInput(f"--instance-type: no profile is called {instance_type!r}{nearest(instance_type, layers.types)}")
-    given = given or _nodes(config, folder)
+    given = given or _nodes(config, folder, earlier)
+    now = time.time()
+    run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{secrets.token_hex(3)}"
     return Settings(
-        run_id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
+        run_id=earlier.asked.id if earlier and earlier.use == "resume" else run_id,
+        started=earlier.asked.started if earlier and earlier.use != "retest" else now,
+        inherited=earlier.inherited if earlier else Inherited(),
+        site_thresholds_name=site_name,
         targets=_grouped(given.targets, layers),
         source=given.source,
         simulated=given.simulated,
@@ -77,18 +89,23 @@ def _choice(option: str, value: str, choices: Iterable[str]) -> str:
     return value.lower()
 
 
-def _nodes(config: pytest.Config, folder: Path) -> Given:
+def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None) -> Given:
     option = config.option
+    if earlier and earlier.use == "rejudge":
+        return Given(earlier.asked.targets, SavedRun(earlier.folder), earlier.asked.simulated)
     if fleet.is_simulated(option.nodes):
         simulated = fleet.parse(option.nodes, option.sim_fault)
-        return Given(simulated.targets, Simulation(simulated), simulated=True)
+        targets = earlier.targets(simulated.targets, simulated=True) if earlier else simulated.targets
+        return Given(targets, Simulation(simulated), simulated=True)
     if option.sim_fault:
         raise BadInput("--sim-fault needs simulated nodes: --nodes demo, or --nodes sim:TYPE:COUNT")
-    targets = spec.resolve(option.nodes, folder)
+    # A host file may have changed since, so an earlier run's own list is used unless --nodes is given again.
+    targets = earlier.asked.targets if earlier and not earlier.nodes_given else spec.resolve(option.nodes, folder)
+    targets = earlier.targets(targets, simulated=False) if earlier else targets
     user = names.check_user(option.ssh_user) if option.ssh_user else ""
     ssh_config = option.ssh_config or ""
     if ssh_config and ssh_config != "none":
-        ssh_config = str(folder / Path(ssh_config).expanduser())
+        ssh_config = option.ssh_config = str(folder / Path(ssh_config).expanduser())
         read_settings(Path(ssh_config), "the SSH configuration")
     if any(target.host != LOCAL for target in targets):
         sshconfig.check(ssh_config)

@@ -29,7 +29,6 @@ class Check:
     test: Test
     tools: list[Tool[Any]]
     on_failure: Verdict
-    after_barrier: bool
 
 
 class Collection:
@@ -56,7 +55,8 @@ class Collection:
         runner, tools = self._runner, tools_of(metafunc)
         names = [target.name for target in runner.own]
         if "nodes" in metafunc.fixturenames:
-            names = list(runner.hosts) if runner.share == 0 else []
+            carried = runner.settings.inherited.carried
+            names = [name for name in runner.hosts if name not in carried] if runner.share == 0 else []
         if _level(metafunc.definition, tools) > runner.settings.level:
             names = []
         needed = _hardware(metafunc.definition)
@@ -94,8 +94,8 @@ class Collection:
             if runner.share != 0 or not any(self._applies(host, needed, tools) for host in runner.hosts.values()):
                 return None
         item.add_marker(level.value)
-        test = Test(item.nodeid, check_name(item), name)
-        return Check(item, test, tools, _on_failure(item), after_barrier="nodes" in uses or not name)
+        test = Test(item.nodeid, check_name(item), name, cluster="nodes" in uses or not name)
+        return Check(item, test, tools, _on_failure(item))
 
     def _applies(self, host: Host, needed: set[str], tools: list[Tool[Any]]) -> bool:
         source = self._runner.settings.source

@@ -4,27 +4,26 @@ import signal
 import threading
 import time
 from collections.abc import Generator
-from datetime import datetime, timezone
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import pytest
-from msgspec.structs import replace
 from xdist.workermanage import parse_tx_spec_config
 
-from nodeproof.engine import cleanup
+from nodeproof.engine import bug_reports, cleanup
+from nodeproof.engine.conclusion import conclude
 from nodeproof.engine.coordinator import Coordinator
-from nodeproof.engine.evidence import Evidence
 from nodeproof.engine.settings import Settings
-from nodeproof.fleet.judge import Judgement
-from nodeproof.model.record import Record, RunInfo
+from nodeproof.model.record import Record
 from nodeproof.plugin import reporting, selection, signals
 from nodeproof.plugin.distribution import Distribution
+from nodeproof.plugin.earlier import Earlier
 from nodeproof.plugin.files import Files
+from nodeproof.plugin.memory import Memory
 from nodeproof.plugin.terminal import Terminal
 from nodeproof.plugin.worker import Worker
 from nodeproof.reports import closing
 from nodeproof.reports.progress import Progress
+from nodeproof.transport.base import Context
 
 if TYPE_CHECKING:
     from nodeproof.plugin.start import Invocation
@@ -33,7 +32,9 @@ Exit = pytest.ExitCode
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, settings: Settings, invocation: "Invocation") -> None:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, invocation: "Invocation", earlier: Earlier | None
+    ) -> None:
         self._config = config
         self._settings = settings
         self._invocation = invocation
@@ -42,7 +43,9 @@ class Controller:
         option = config.option
         listing = option.collectonly or option.showfixtures or option.show_fixtures_per_test or option.markers
         self._judging = not (listing or settings.preflight_only)
-        self._files = Files(config, settings) if self._judging and not invocation.unsaved else None
+        saving = self._judging and not invocation.unsaved
+        self._memory = Memory(config, settings, earlier) if saving else None
+        self._files = Files(config, settings, earlier) if saving else None
         if self._files:
             config.pluginmanager.register(self._files, "nodeproof-files")
         if listing:
@@ -66,11 +69,9 @@ class Controller:
         config.add_cleanup(self._progress.stop)
         distributed = config.pluginmanager.has_plugin("dsession")
         shares = len(parse_tx_spec_config(config)) if distributed else 1
-        evidence = Evidence(self._files.folder.path) if self._files else None
+        evidence = self._files.begin() if self._files else None
         self._coordinator = Coordinator(settings, shares, evidence, self._progress)
         config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
-        if self._files:
-            self._files.write_manifest()
         if distributed:
             config.pluginmanager.register(Distribution(config, settings, self._coordinator, shares))
         else:
@@ -90,9 +91,7 @@ class Controller:
         self._progress.stop()
         mistake, record = self._mistake(), None
         if self._judging and not mistake:
-            judgement = coordinator.judgement()
-            record = self._invocation.record = self._record(judgement)
-            self._save(session, record, judgement)
+            record = self._invocation.record = self._conclude(session)
         try:
             yield
             if self._files and record:
@@ -128,35 +127,24 @@ class Controller:
         why = f" ({narrowed})" if narrowed else ""
         return f"no check is selected for these nodes at level {self._settings.level}{why}"
 
-    def _record(self, judgement: Judgement) -> Record:
+    def _conclude(self, session: pytest.Session) -> Record:
         settings, coordinator = self._settings, self._coordinator
-        run = RunInfo(
-            id=settings.run_id,
-            level=settings.level,
-            simulated=settings.simulated,
-            version=version("nodeproof"),
-            started=datetime.fromtimestamp(self._began, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            seconds=round(time.time() - self._began, 1),
-            narrowed=selection.narrowed(self._config, coordinator.plan.deselected),
-            stopped=coordinator.stopped,
+        narrowed = selection.narrowed(self._config, coordinator.plan.deselected)
+        concluded = conclude(
+            settings, coordinator, narrowed, self._began, self._memory.recall if self._memory else None
         )
-        nodes = tuple(replace(node, accepted=settings.gate.admits(node.verdict)) for node in judgement.nodes)
-        return Record(
-            run=run,
-            gate=settings.gate.decide(nodes, run.stopped, judgement.failed_as_a_whole),
-            causes=tuple(judgement.causes),
-            nodes=nodes,
-            rounds=tuple(one for outcome in judgement.outcomes for one in outcome.rounds),
-        )
-
-    def _save(self, session: pytest.Session, record: Record, judgement: Judgement) -> None:
-        if not self._files:
-            return
-        try:
-            self._files.write_record(record)
-        except OSError as error:
-            self._coordinator.fail(f"cannot write the reports: {error}")
-        reporting.announce(session, judgement.outcomes)
+        if self._files and self._memory:
+            try:
+                self._files.write(concluded)
+                self._memory.remember(concluded.record)
+                if self._config.option.bug_reports and not coordinator.stopped:
+                    context = Context(settings.run_id)
+                    coordinator.halted().add_done_callback(lambda _: context.halt.set())
+                    bug_reports.save(settings, coordinator.hosts, concluded.record, self._files.folder.path, context)
+            except OSError as error:
+                coordinator.fail(f"cannot write the reports: {error}")
+            reporting.announce(session, concluded.outcomes)
+        return concluded.record
 
     def _status(self, mistake: str, record: Record | None) -> Exit:
         if self._coordinator.fault:

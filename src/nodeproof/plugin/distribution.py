@@ -8,7 +8,7 @@ import pytest
 
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
-from nodeproof.plugin import channel
+from nodeproof.plugin import channel, selection
 
 _REPLACEMENT_SECONDS = 10
 """xdist replaces a dead worker at once, unless it has already replaced too many."""
@@ -27,7 +27,8 @@ class Distribution:
         share = self._owners[node] = self._unowned.pop(0)
         line = node.gateway.newchannel()
         channel.serve(line, self._coordinator)
-        run = pickle.dumps((self._settings, self._config.args, share, self._shares))
+        chosen = {name: getattr(self._config.option, name) for name in selection.OPTIONS}
+        run = pickle.dumps((self._settings, self._config.args, chosen, share, self._shares))
         node.workerinput["nodeproof"] = {"run": run, "channel": line}
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:

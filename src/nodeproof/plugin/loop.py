@@ -40,9 +40,9 @@ class Loop:
         self._judged = runner.coordinator.judged().result()
         self._ready: queue.SimpleQueue[_Track | None] = queue.SimpleQueue()
         self.by_node: dict[str, list[Check]] = defaultdict(list)
-        self.cluster = [check for check in checks if check.after_barrier]
+        self.cluster = [check for check in checks if check.test.cluster]
         for check in checks:
-            if not check.after_barrier:
+            if not check.test.cluster:
                 self.by_node[check.test.node].append(check)
 
     def run_node_checks(self) -> None:

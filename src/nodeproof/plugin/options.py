@@ -14,7 +14,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--level": {
         "metavar": "LEVEL",
-        "default": "basic",
         "help": "passive (only reads; safe beside a job), basic (the default) or deep",
     },
     "--preflight": {
@@ -27,16 +26,21 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--thresholds": {"metavar": "FILE", "help": "a file to lay over the shipped thresholds"},
     "--accept": {
         "metavar": "SHARE|COUNT",
-        "default": "100%",
         "help": "pass if at least this share (98%%) or number of the nodes is accepted",
     },
-    "--expect-nodes": {"metavar": "N", "default": "0", "help": "fail if fewer nodes than this are listed"},
+    "--expect-nodes": {"metavar": "N", "help": "fail if fewer nodes than this are listed"},
     "--fail-on": {
         "metavar": "VERDICT",
-        "default": "inconclusive",
         "help": "the mildest verdict that is not accepted: monitor, or inconclusive (the default)",
     },
     "--report-dir": {"metavar": "DIR", "help": "this run's folder (default: a new one under reports/)"},
+    "--resume": {"metavar": "RUN", "help": "carry on with a run that was killed or stopped, in its own folder"},
+    "--retest": {"metavar": "RUN", "help": "test again the nodes that a run did not accept, and merge the records"},
+    "--history": {
+        "metavar": "FILE",
+        "help": "the history of real machines (default: reports/history.sqlite); none to use and keep no history",
+    },
+    "--bug-reports": {"action": "store_true", "help": "save nvidia-bug-report with each condemned GPU node's ticket"},
     "--sim-fault": {
         "metavar": "NODE=FAULT",
         "action": "append",
@@ -48,10 +52,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 TAKING_VALUES = frozenset(name for name, option in _OPTIONS.items() if "metavar" in option)
 
 
-def add(parser: pytest.Parser) -> bool:
-    """False if `--nodes` belongs to someone else. pytest-testinfra's `--ssh-config` means the same, and is shared."""
+def add(parser: pytest.Parser, given: set[str]) -> bool:
+    """False if an option that would start a run is someone else's. pytest-testinfra's `--ssh-config` is shared."""
     taken = internals.option_names(parser)
-    if "--nodes" in taken:
+    if taken & ({"--nodes"} if "--nodes" in given else given | {"--nodes"}):
         return False
     group = parser.getgroup("nodeproof", "nodeproof: hardware validation")
     for name, option in _OPTIONS.items():

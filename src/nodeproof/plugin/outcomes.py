@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nodeproof.engine.findings import Findings, reported
 from nodeproof.model.errors import Untested
 from nodeproof.model.record import Outcome
+from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
 from nodeproof.plugin import internals
 from nodeproof.plugin.collection import Check
@@ -47,7 +48,8 @@ class Outcomes:
         outcome = replace(
             reported(findings, check.test),
             seconds=time.monotonic() - began,
-            sections=tuple((title, text[-_SECTION_LIMIT:]) for title, text in sections),
+            ended=time.time(),
+            sections=tuple((title, printable(text[-_SECTION_LIMIT:])) for title, text in sections),
             properties=tuple((str(name), str(value)) for name, value in item.user_properties),
         )
         self._raised, self._reports = [], []

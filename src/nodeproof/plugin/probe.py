@@ -66,7 +66,7 @@ def _site_tool(command: "str | Callable[[Thresholds], str]", timeout: float | No
         script = command(host.thresholds) if callable(command) else command
         program = re.match(r"\s*([\w./+-]+)(?:\s|$)", script)
         needs = (Need(program[1], f"command -v {program[1]}", "install it, or put it on the PATH"),) if program else ()
-        return Command(script=script, timeout=seconds, needs=needs)
+        return Command(script=script, timeout=seconds, needs=needs, by_hand=script)
 
     key = f"probe:{digest(f'{identity} {passive}')}"
     if passive:

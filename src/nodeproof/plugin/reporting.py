@@ -6,9 +6,13 @@ from typing import Literal
 
 import pytest
 
-from nodeproof.model.record import Finding, Outcome
+from nodeproof.model.record import Outcome
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
+from nodeproof.reports import junit
+
+_JUNIT_ROOM = 5_000_000
+"""Characters for all failures' text. Each is written twice, escaped, and GitLab reads no file over 30 MB."""
 
 
 class MonitorWarning(pytest.PytestWarning):
@@ -18,12 +22,15 @@ class MonitorWarning(pytest.PytestWarning):
 def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
     hook = session.config.hook
     session.testscollected = len(outcomes)
+    # Jenkins's schema allows no properties in a test case, so they are there only in pytest's older JUnit family.
+    with_properties = session.config.getini("junit_family") != "xunit2"
+    room = _JUNIT_ROOM // (1 + sum(not outcome.verdict.accepted for outcome in outcomes))
     for outcome in outcomes:
         test_id = outcome.test.id
         path, _, name = test_id.partition("::")
         location = (path, 0, name)
         hook.pytest_runtest_logstart(nodeid=test_id, location=location)
-        for report in _reports(outcome, location):
+        for report in _reports(outcome, location, room, with_properties):
             hook.pytest_runtest_logreport(report=report)
         if outcome.verdict == Verdict.MONITOR:
             message = warnings.WarningMessage(MonitorWarning(_text(outcome)), MonitorWarning, path, 0)
@@ -33,13 +40,16 @@ def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
     session.shouldfail = False
 
 
-def _reports(outcome: Outcome, location: tuple[str, int, str]) -> list[pytest.TestReport]:
+def _reports(
+    outcome: Outcome, location: tuple[str, int, str], room: int, with_properties: bool
+) -> list[pytest.TestReport]:
     verdict, text = outcome.verdict, _text(outcome)
+    text = text if len(text) <= room else f"{text[:room]}... (the rest is in verdicts.json)"
     left_out = outcome.status in ("skipped", "withheld")
-    properties: list[tuple[str, object]] = [("node", outcome.test.node), *outcome.properties]
-    if not left_out:
-        properties.insert(1, ("verdict", verdict.value))
-    sections = [(title, printable(content)) for title, content in outcome.sections]
+    properties: list[tuple[str, object]] = list(outcome.properties)
+    if with_properties and not left_out:
+        properties += [("node", outcome.test.node), *junit.properties(outcome).items()]
+    sections = list(outcome.sections)
     if text and verdict.accepted:
         sections.insert(0, ("Findings", text))
 
@@ -74,11 +84,5 @@ def _reports(outcome: Outcome, location: tuple[str, int, str]) -> list[pytest.Te
 
 
 def _text(outcome: Outcome) -> str:
-    def lines(finding: Finding) -> list[str]:
-        return [
-            f"{finding.verdict}: {outcome.test.node or 'the fleet'}: {finding.text}",
-            *(f"    {line}" for line in finding.evidence),
-        ]
-
     ordered = sorted(outcome.findings, key=lambda finding: -finding.verdict.rank)
-    return "\n".join(line for finding in ordered for line in lines(finding))
+    return "\n".join(junit.describe(finding, outcome.test.node or "the fleet") for finding in ordered)

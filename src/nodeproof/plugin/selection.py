@@ -7,6 +7,9 @@ import pytest
 from nodeproof.engine.manifest import BUILT_IN
 from nodeproof.model import shipped
 
+OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob")
+"""pytest's names for the options that choose tests."""
+
 
 def paths(config: pytest.Config) -> list[str]:
     """Absolute, but for the built-in checks."""

@@ -14,6 +14,7 @@ from nodeproof.model.errors import BadInput
 from nodeproof.model.record import Record
 from nodeproof.plugin import arguments, fixtures
 from nodeproof.plugin.channel import RemoteCoordinator
+from nodeproof.plugin.earlier import Earlier
 from nodeproof.plugin.worker import Worker
 
 _NODES_PER_WORKER = 64
@@ -29,6 +30,7 @@ class Invocation:
     default_paths: list[str] = field(default_factory=list)
     """The checks to run if the command line names none."""
     added_paths: list[str] = field(default_factory=list)
+    rejudged: Path | None = None
     unsaved: bool = False
     """Write no folder and print nothing."""
     record: Record | None = None
@@ -36,7 +38,7 @@ class Invocation:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    if config.option.help or config.option.version or config.option.nodes is None:
+    if config.option.help or config.option.version:
         return (yield)
     for plugin in ("xdist", "html", "timeout", "junitxml", "terminal"):
         if not config.pluginmanager.has_plugin(plugin):
@@ -57,7 +59,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 def _start_worker(config: pytest.Config, handed: dict[str, object]) -> None:
     assert isinstance(handed["run"], bytes)
-    settings, config.args, share, shares = pickle.loads(handed["run"])
+    settings, config.args, chosen, share, shares = pickle.loads(handed["run"])
+    vars(config.option).update(chosen)
     config.args_source = pytest.Config.ArgsSource.ARGS
     remote = RemoteCoordinator(handed["channel"])
     config.pluginmanager.register(remote.watcher, "nodeproof-channel")
@@ -70,7 +73,10 @@ def _start_controller(config: pytest.Config) -> None:
 
     plugins = config.pluginmanager.get_plugins()
     invocation = next((plugin for plugin in plugins if isinstance(plugin, Invocation)), Invocation())
-    settings = arguments.read(config, invocation.given)
+    earlier = Earlier.find(config, invocation.rejudged)
+    settings = arguments.read(config, invocation.given, earlier)
+    if earlier and config.args_source != pytest.Config.ArgsSource.ARGS and not invocation.added_paths:
+        invocation.default_paths = earlier.paths
     if invocation.default_paths and config.args_source != pytest.Config.ArgsSource.ARGS:
         config.args, config.args_source = list(invocation.default_paths), pytest.Config.ArgsSource.ARGS
     config.args += invocation.added_paths
@@ -80,7 +86,7 @@ def _start_controller(config: pytest.Config) -> None:
                 raise BadInput(f"file or directory not found: {path}")
     if config.option.numprocesses is None and not config.option.tx:
         config.option.numprocesses = 0 if config.option.usepdb else _workers(len(settings.targets))
-    config.pluginmanager.register(Controller(config, settings, invocation), "nodeproof-controller")
+    config.pluginmanager.register(Controller(config, settings, invocation, earlier), "nodeproof-controller")
 
 
 def _workers(nodes: int) -> int:

@@ -12,6 +12,8 @@ from nodeproof.engine.runner import Runner
 from nodeproof.engine.settings import Settings
 from nodeproof.model.plan import Plan
 from nodeproof.model.record import Outcome
+from nodeproof.model.text import printable
+from nodeproof.model.verdict import Verdict
 from nodeproof.plugin import signals
 from nodeproof.plugin.collection import Check, Collection
 from nodeproof.plugin.fixtures import ACCEPTED, RUNNER
@@ -91,6 +93,11 @@ class Worker:
             return None
         if not name and "nodes" in getattr(check.item, "fixturenames", ()):
             return replace(outcome, covers=tuple(self._config.stash[ACCEPTED]))
+        if name and outcome.verdict != Verdict.HEALTHY:
+            commands = dict.fromkeys(runner.node(name).command(tool).by_hand for tool in check.tools)
+            by_hand = printable("\n".join(filter(None, commands)))
+            found = tuple(replace(finding, reproduce=finding.reproduce or by_hand) for finding in outcome.findings)
+            return replace(outcome, findings=found)
         return outcome
 
     def _wake(self) -> None:

@@ -7,11 +7,19 @@ import os
 import shutil
 import time
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
+
+import msgspec
 
 from nodeproof.model.errors import BadInput
 
-_OURS = ("run.json", "evidence", "verdicts.json", "accepted-nodes.txt", "junit.xml", "report.html")
+Document = TypeVar("Document")
+
+_OURS = (
+    *("run.json", "evidence", "verdicts.json", "accepted-nodes.txt", "junit.xml", "junit-nodes.xml", "report.html"),
+    *("summary.md", "metrics.csv", "log.jsonl", "tickets"),
+)
 
 
 def file_name(node: str) -> str:
@@ -28,13 +36,27 @@ def write_whole(path: Path, data: bytes) -> None:
     partial.replace(path)
 
 
+def read_versioned(path: Path, kind: type[Document], schema: int) -> Document:
+    try:
+        document = msgspec.json.decode(path.read_bytes(), type=dict)
+        if document.get("schema") != schema:
+            raise BadInput(f"{path} has schema {document.get('schema')}, and this release reads {schema}")
+        return msgspec.convert(document, kind)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path} is damaged: {error}") from None
+
+
 class RunFolder:
     """Held by one run at a time. An earlier run in it is moved to `earlier/`, not overwritten."""
 
-    def __init__(self, start: Path, chosen: str | None, run_id: str) -> None:
+    def __init__(self, start: Path, chosen: str | None, run_id: str, *, resumed: bool = False) -> None:
         self.shown = Path(chosen).expanduser() if chosen else Path("reports", run_id)
         self.path = start / self.shown
-        self._chosen = bool(chosen)
+        self._resumed = resumed
+        self._latest_before = ""
+        self._by_default = self.path.resolve() == (start / "reports" / run_id).resolve()
         self._created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self._earlier: Path | None = None
         try:
@@ -53,7 +75,8 @@ class RunFolder:
             pass  # Some network file systems cannot lock a folder.
         if not os.access(self.path, os.W_OK):
             raise BadInput(f"cannot write to {self.shown}")
-        if present := [self.path / name for name in _OURS if (self.path / name).exists()]:
+        present = [self.path / name for name in _OURS if (self.path / name).exists()]
+        if present and not self._resumed:
             written = present[0].stat().st_mtime_ns
             stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(written / 1e9))
             self._earlier = self.path / "earlier" / f"{stamp}-{written % 10**9:09}"
@@ -62,20 +85,32 @@ class RunFolder:
                 path.rename(self._earlier / path.name)
 
     def mark_latest(self) -> None:
-        if self._chosen:
-            return
-        link = self.path.with_name(f".latest-{self.path.name}")
+        """At the start, so that a run that is killed can be resumed as `reports/latest`."""
+        if self._by_default:
+            with contextlib.suppress(OSError):
+                self._latest_before = str(self.path.with_name("latest").readlink())
+            self._point_latest(self.path.name)
+
+    def _point_latest(self, name: str) -> None:
+        latest, link = self.path.with_name("latest"), self.path.with_name(f".latest-{self.path.name}")
         with contextlib.suppress(OSError):  # Not every file system has links.
-            link.symlink_to(self.path.name)
-            link.replace(self.path.with_name("latest"))
+            if name:
+                link.symlink_to(name)
+                link.replace(latest)
+            else:
+                latest.unlink()
 
     def discard(self) -> None:
         """Leave things as they were found, for a run that never began."""
+        if self._resumed:
+            return
         for path in (self.path / name for name in _OURS):
             if path.is_dir():
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
+        if self._by_default:
+            self._point_latest(self._latest_before)
         empty = self._created
         if self._earlier:
             for path in self._earlier.iterdir():

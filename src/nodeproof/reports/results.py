@@ -4,9 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from nodeproof.model.errors import BadInput
 from nodeproof.model.record import SCHEMA, Record
-from nodeproof.reports.folder import write_whole
+from nodeproof.reports.folder import read_versioned, write_whole
 
 
 def as_json(record: Record) -> bytes:
@@ -20,13 +19,4 @@ def write(record: Record, folder: Path) -> None:
 
 
 def read(folder: Path) -> Record:
-    path = folder / "verdicts.json"
-    try:
-        document = msgspec.json.decode(path.read_bytes(), type=dict)
-        if document.get("schema") != SCHEMA:
-            raise BadInput(f"{path} has schema {document.get('schema')}, and this release reads {SCHEMA}")
-        return msgspec.convert(document, Record)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"{path} is damaged: {error}") from None
+    return read_versioned(folder / "verdicts.json", Record, SCHEMA)

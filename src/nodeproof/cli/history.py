@@ -1,0 +1,40 @@
+"""`nodeproof history`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from nodeproof.engine.history import DEFAULT, History
+from nodeproof.model.errors import BadInput
+from nodeproof.model.record import Sighting
+from nodeproof.model.text import one_line, timestamp
+from nodeproof.reports import digest
+from nodeproof.reports.console import columns, console_on
+
+
+@click.command()
+@click.argument("node", required=False)
+@click.option("--history", "path", metavar="FILE", type=click.Path(path_type=Path), default=DEFAULT, show_default=True)
+def history(node: str | None, path: Path) -> None:
+    """List the machines that runs have seen, or every run of one.
+
+    NODE is a name, an instance id or a serial number.
+    """
+    if not path.exists():
+        if node or path != DEFAULT:
+            raise BadInput(f"there is no history at {path}")
+        click.echo("No real machine has been tested from this folder yet.")
+        return
+    sightings = History(path).of(node) if node else History(path).machines()
+    if node and not sightings:
+        raise BadInput(f"the history has no machine with the name, instance id or serial {node!r}")
+    console = console_on(sys.stdout)
+    for line in columns([("WHEN", "NODE", "INSTANCE", "VERDICT", "RUN", "WHY"), *map(_row, sightings)]):
+        console.print(line, soft_wrap=True)
+
+
+def _row(sighting: Sighting) -> tuple[str, ...]:
+    node = sighting.node
+    why = one_line(next(iter(digest.reasons(node)), ""), 200)
+    return timestamp(sighting.time), node.name, node.instance_id or "-", node.verdict.value, sighting.run, why

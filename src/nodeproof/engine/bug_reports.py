@@ -1,0 +1,35 @@
+"""`--bug-reports`: saves NVIDIA's bug report from each condemned GPU node, while the node still exists."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from nodeproof.engine.settings import Settings
+from nodeproof.engine.sources import Machines
+from nodeproof.model.errors import Untested
+from nodeproof.model.record import Record
+from nodeproof.reports import tickets
+from nodeproof.tools import bug_report
+from nodeproof.tools.base import Host
+from nodeproof.transport.base import Context
+
+
+def save(settings: Settings, hosts: Sequence[Host], record: Record, folder: Path, context: Context) -> None:
+    condemned = {node.name for node in record.nodes if node.verdict.condemns and node.tested_in == record.run.id}
+    wanted = [host for host in hosts if host.name in condemned and "gpu" in host.hardware]
+    if not wanted or not isinstance(settings.source, Machines):
+        return
+    with settings.source.open(context, 1) as connect, ThreadPoolExecutor(64) as pool:
+
+        def fetch(host: Host) -> None:
+            command = bug_report.command(host)
+            with closing(connect(host.target)) as transport:
+                result = transport.load(command)
+                transport.discard(command)
+            try:
+                tickets.attach(folder, host.name, "nvidia-bug-report.log.gz", bug_report.parse(result))
+            except Untested as error:
+                tickets.add_note(folder, host.name, f"No bug report could be saved: {error}")
+
+        list(pool.map(fetch, wanted))

@@ -1,0 +1,77 @@
+"""A run that builds on an earlier one: `--resume`, `--retest` and `nodeproof rejudge`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+
+from nodeproof.engine import manifest, retest
+from nodeproof.engine.conclusion import FleetEvidence
+from nodeproof.engine.manifest import Inherited, Manifest
+from nodeproof.model import shipped
+from nodeproof.model.errors import BadInput
+from nodeproof.model.target import Target
+from nodeproof.plugin import selection
+from nodeproof.reports import results
+
+_KEPT = (
+    *("level", "instance_type", "accept", "expect_nodes", "fail_on", "ssh_config", "ssh_user", "history", "timeout"),
+    *selection.OPTIONS,
+)
+_NODES = ("nodes", "sim_fault")
+
+
+def options_to_keep(config: pytest.Config) -> dict[str, Any]:
+    return {name: getattr(config.option, name) for name in (*_NODES, *_KEPT)}
+
+
+@dataclass
+class Earlier:
+    use: Literal["resume", "retest", "rejudge"]
+    folder: Path
+    asked: Manifest
+    nodes_given: bool
+    inherited: Inherited
+
+    @classmethod
+    def find(cls, config: pytest.Config, rejudged: Path | None) -> "Earlier | None":
+        """Also gives each option that is not on the command line the value that the earlier run had."""
+        option = config.option
+        if option.resume is not None and option.retest is not None:
+            raise BadInput("give --resume or --retest, not both")
+        chosen = next((path for path in (rejudged, option.resume, option.retest) if path is not None), None)
+        if chosen is None:
+            return None
+        folder = (config.invocation_params.dir / Path(chosen).expanduser()).resolve()
+        asked = manifest.read(folder)
+        use: Any = "rejudge" if rejudged else "resume" if option.resume is not None else "retest"
+        earlier = cls(use, folder, asked, option.nodes is not None and not rejudged, asked.inherited)
+        same_folder = option.report_dir and Path(option.report_dir).resolve() == folder
+        if use == "resume" and option.report_dir and not same_folder:
+            raise BadInput("a resumed run carries on in its own folder, so --report-dir cannot name another")
+        if use != "resume" and same_folder:
+            raise BadInput("--report-dir must be another folder than the earlier run's")
+        for name in _KEPT if earlier.nodes_given else (*_NODES, *_KEPT):
+            if name in asked.options and (not getattr(option, name) or (rejudged and name == "nodes")):
+                setattr(option, name, asked.options[name])
+        return earlier
+
+    @property
+    def paths(self) -> list[str]:
+        return [path.replace(manifest.BUILT_IN, f"{shipped.ROOT}/", 1) for path in self.asked.paths]
+
+    def targets(self, given: list[Target], *, simulated: bool) -> list[Target]:
+        """The run's nodes. For a retest, this also settles which of them are carried over."""
+        if simulated != self.asked.simulated:
+            raise BadInput("simulated and real nodes cannot share a record")
+        known = {target.name: target for target in self.asked.targets}
+        offered = {target.name: target for target in given}
+        if self.use == "resume" and known.keys() != offered.keys():
+            raise BadInput("--nodes names other nodes than the run that is resumed: leave it out")
+        if self.use == "retest":
+            if not (self.folder / "verdicts.json").exists():
+                raise BadInput(f"{self.folder} has no verdicts, as its runner was killed: use --resume")
+            outcomes = FleetEvidence.read(self.folder).cluster_outcomes
+            self.inherited = retest.inherit(results.read(self.folder), outcomes, offered)
+        return list((known | offered).values())
