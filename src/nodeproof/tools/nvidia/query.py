@@ -1,64 +1,102 @@
-"""Asks the NVIDIA driver about every GPU."""
+"""Asks the NVIDIA driver about every GPU: through NVML, or else through nvidia-smi."""
 
-import json
-from typing import Any
-
-from nodeproof.model.command import Command, Result
+from nodeproof.model.command import Command, Need, Result
 from nodeproof.model.errors import Untested
 from nodeproof.tools import python
-from nodeproof.tools.base import Host, Tool, completed, unreadable
-from nodeproof.tools.nvidia.facts import Gpu, Gpus, pci_address
+from nodeproof.tools.base import Host, Program, Tool, completed, sections, unreadable
+from nodeproof.tools.nvidia import nvml, smi
+from nodeproof.tools.nvidia.facts import Gpus
 
-_CANNOT_ASK = {
-    4: "this user may not use the GPUs",
-    9: "the NVIDIA driver is not loaded",
-    12: "libnvidia-ml.so.1 was not found: install the NVIDIA driver",
-    17: "the operating system blocks access to the GPUs",
-    18: "the NVIDIA driver and its library differ in version: reload the driver",
-}
-_LOST = {15: "GPU is lost", 16: "GPU requires reset", 999: "Unknown Error"}
+NVIDIA_SMI = Program(
+    "nvidia-smi",
+    "install the NVIDIA driver and its utilities",
+    ("/usr/local/nvidia/bin", "/run/nvidia/driver/usr/bin", "/home/kubernetes/bin/nvidia/bin"),
+)
+
+# A healthy call to the driver also passes through state D, so a process counts only if it stays there.
+# The script then waits out its deadline: the driver counts as hung, and the node is sent no more GPU commands.
+_STUCK = r"""
+waiting() { grep -lE '^[0-9]+ \((nvidia-smi|nodeproof-nvml|dcgmi)\) D ' "$@" 2>/dev/null; }
+stuck=$(waiting /proc/[0-9]*/stat)
+for second in 1 2 3 4 5 6 7 8 9 10; do
+    [ -n "$stuck" ] || break
+    sleep 1
+    stuck=$(waiting $stuck)
+done
+if [ -n "$stuck" ]; then
+    echo '== stuck'
+    cut -d ' ' -f 1,2 $stuck
+    exec sleep 86400
+fi
+"""
+
+# `test -r` hears from a device cgroup without opening, and so waking, the GPU.
+_NODE = r"""
+echo '== denied'
+for file in /dev/nvidia[0-9]*; do [ ! -e "$file" ] || { [ -r "$file" ] && [ -w "$file" ]; } || echo "$file"; done
+echo '== fabric-manager'
+if grep -qsx nv-fabricmanage /proc/[0-9]*/comm; then
+    echo active
+else
+    timeout 5 systemctl is-active nvidia-fabricmanager </dev/null 2>/dev/null
+fi
+"""
+
+_NVML = f"""
+if command -v python3 >/dev/null; then
+    echo '== nvml'
+    {python.RUN} && exit
+fi
+"""
+
+_SMI = """
+echo '== nvidia-smi'
+nvidia-smi -q -x 2>&1
+nvidia-smi nvlink -s 2>&1
+nvidia-smi nvlink -e 2>&1
+echo '== end'
+"""
+
+_RUNNING = {"active": True, "inactive": False, "failed": False}
 
 
 def _command(host: Host) -> Command:
+    either = f"{python.PYTHON.need(host).test} || {{\n{NVIDIA_SMI.need(host).test}; }}"
     return Command(
-        script=python.PYTHON.require(host) + python.RUN,
+        script=_STUCK + _NODE + python.PYTHON.locate(host) + _NVML + NVIDIA_SMI.require(host) + _SMI,
         stdin=python.bundle("nvml_report", "pynvml"),
+        seconds=3,
         device="NVIDIA",
-        needs=(python.PYTHON.need(host),),
-    )
-
-
-def _error(answer: Any) -> int:
-    return int(answer["error"]) if isinstance(answer, dict) else 0
-
-
-def _gpu(entry: dict[str, Any]) -> Gpu:
-    if code := _error(entry.get("handle")):
-        if code not in _LOST:
-            raise Untested(f"GPU {entry['index']}: {_CANNOT_ASK.get(code, f'NVML error {code}')}")
-        return Gpu(entry["index"], lost=_LOST[code])
-    known = {name: value for name, value in entry.items() if not _error(value)}
-    links = {link: bool(state) for link, state in enumerate(entry["links"]) if not _error(state)}
-    return Gpu(
-        entry["index"],
-        name=known.get("name", ""),
-        pci=pci_address(known.get("pci", "")),
-        uuid=known.get("uuid", ""),
-        serial=known.get("serial", ""),
-        mig=bool(known["mig"][0]) if "mig" in known else None,
-        links=links or None,
-        processes=[(pid, name) for pid, name in known.get("processes", [])],
+        needs=(Need("python3 or nvidia-smi", either, "install either"),),
+        by_hand="nvidia-smi -q; nvidia-smi nvlink -s; nvidia-smi nvlink -e",
     )
 
 
 def parse(result: Result) -> Gpus:
+    if result.exit_code == -1:
+        return smi.read(completed(result).stdout)
+    parts = sections(result.stdout)
+    if "stuck" in parts:
+        processes = ", ".join(parts["stuck"].splitlines()[:4])
+        raise Untested(f"the GPUs were not asked, as earlier commands are stuck in the driver: process {processes}")
+    gpus = _answer(result, parts)
+    gpus.denied = len(parts.get("denied", "").split())
+    gpus.fabric_manager = _RUNNING.get(parts.get("fabric-manager", "").strip())
+    gpus.read_at = result.received
+    return gpus
+
+
+def _answer(result: Result, parts: dict[str, str]) -> Gpus:
+    if not result.failure and "end" in parts and smi.recognise(parts.get("nvidia-smi", "")):
+        return smi.read(parts["nvidia-smi"])
+    if not result.failure and "nvidia-smi" in parts:
+        raise unreadable("nvidia-smi", Result(stdout=parts["nvidia-smi"]))
     try:
-        report = json.loads(completed(result).stdout)
+        gpus = nvml.read(parts.get("nvml", ""))
     except ValueError:
-        raise unreadable("NVML", result) from None
-    if code := _error(report["nvml"]) or _error(report["count"]):
-        raise Untested(_CANNOT_ASK.get(code, f"NVML could not start: error {code}"))
-    return Gpus("" if _error(report["driver"]) else report["driver"], [_gpu(entry) for entry in report["gpus"]])
+        raise unreadable("NVML", completed(result)) from None
+    completed(result)
+    return gpus
 
 
-GPUS = Tool("nvml", _command, parse)
+GPUS = Tool("nvml", _command, parse, recognise=smi.recognise)
