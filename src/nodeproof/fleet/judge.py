@@ -1,10 +1,11 @@
 """The one function from findings to verdicts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, timezone
 
-from nodeproof.fleet import shared, whole
+from nodeproof.fleet import limits, outliers, shared, waivers, whole
 from nodeproof.model.record import Cause, Finding, NodeRecord, Outcome, Test
 from nodeproof.model.verdict import Verdict, worst
 from nodeproof.tools.base import Host
@@ -23,24 +24,43 @@ class Judgement:
         return [o.test.check for o in self.outcomes if not o.test.node and not o.verdict.accepted]
 
 
-def judge(hosts: Sequence[Host], outcomes: Sequence[Outcome], *, final: bool, stopped: str = "") -> Judgement:
-    """At a barrier (not `final`), a node is not yet faulted for the checks that it has not had."""
+def judge(
+    hosts: Sequence[Host], outcomes: Sequence[Outcome], *, final: bool, stopped: str = "", day: date | None = None
+) -> Judgement:
+    """At a barrier (not `final`), a node is not yet faulted for the checks that it has not had.
+
+    `day` decides which waivers hold. By default it is today, in UTC.
+    """
+    day = day or datetime.now(timezone.utc).date()
+    named = {host.name: host for host in hosts}
     position = {host.name: number for number, host in enumerate(hosts)}
     ordered = sorted(outcomes, key=lambda outcome: position.get(outcome.test.node, len(hosts)))
-    judged, causes = shared.explain({host.name: host for host in hosts}, ordered)
+    limited = [_limited(named, outcome) for outcome in ordered]
+    judged, causes = shared.explain(named, outliers.mark(named, limited))
     by_node: dict[str, list[Outcome]] = defaultdict(list)
     for outcome in judged:
         by_node[outcome.test.node].append(outcome)
     whole_fleet = [whole.spread(outcome, list(position), causes) for outcome in by_node[""]]
     nodes, reported = [], []
     for host in hosts:
-        own = by_node[host.name]
+        own = [waivers.apply(host, outcome, day) for outcome in by_node[host.name]]
         common = [views[host.name] for _, views in whole_fleet if host.name in views]
         if gap := _gap(host, own + common, final, stopped):
             own.append(gap)
         reported += own
-        nodes.append(_record(host, own + common))
+        metrics = (metric for outcome in own + common for metric in outcome.metrics)
+        notes = [] if host.unreachable else [*limits.notes(host.thresholds, metrics), *waivers.notes(host, own, day)]
+        nodes.append(_record(host, own + common, notes))
     return Judgement(nodes, reported + [outcome for outcome, _ in whole_fleet], causes)
+
+
+def _limited(hosts: Mapping[str, Host], outcome: Outcome) -> Outcome:
+    """A test of the whole fleet is held to its nodes' limits if they all have the same."""
+    nodes = [outcome.test.node] if outcome.test.node else outcome.covers
+    thresholds = [hosts[name].thresholds for name in nodes if outcome.metrics]
+    if not thresholds or any(other.metrics != thresholds[0].metrics for other in thresholds[1:]):
+        return outcome
+    return limits.apply(thresholds[0], outcome)
 
 
 def _gap(host: Host, outcomes: list[Outcome], final: bool, stopped: str) -> Outcome | None:
@@ -64,7 +84,7 @@ def _gap(host: Host, outcomes: list[Outcome], final: bool, stopped: str) -> Outc
     return Outcome(test=Test(f"nodeproof::tested[{host.name}]", "tested", host.name), findings=(finding,))
 
 
-def _record(host: Host, outcomes: list[Outcome]) -> NodeRecord:
+def _record(host: Host, outcomes: list[Outcome], notes: list[Finding]) -> NodeRecord:
     findings = sorted((f for outcome in outcomes for f in outcome.findings), key=lambda f: -f.verdict.rank)
     verdict = worst(finding.verdict for finding in findings)
     checks: dict[str, str] = {}
@@ -81,6 +101,6 @@ def _record(host: Host, outcomes: list[Outcome]) -> NodeRecord:
         groups=host.target.groups,
         versions={what: version for outcome in outcomes for what, version in outcome.versions},
         checks={outcome.test.check: checks[outcome.test.check] for outcome in outcomes},
-        findings=tuple(findings),
+        findings=(*findings, *notes),
         metrics=tuple(metric for outcome in outcomes for metric in outcome.metrics),
     )

@@ -1,72 +1,195 @@
-"""Common causes. Hardware fails a node at a time, so a threshold that most like nodes miss alike is set-up."""
+"""Common causes. Hardware fails a node at a time, so what like nodes or a whole group share has another cause."""
 
-import statistics
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median_low
 
 from msgspec.structs import replace
 
+from nodeproof.fleet import groups, outliers
+from nodeproof.fleet.profiles import majority
+from nodeproof.fleet.spread import Norms, deviation
 from nodeproof.model.record import Cause, Finding, Outcome
+from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.tools.base import Host
 
-_FEWEST_NODES = 3
 _ALIKE = 0.1
-"""Measurements within this share of their median are alike. Counts must be equal."""
+"""A miss within this share of the usual miss is like it. Counts get no such margin."""
+_FAR = 6
+"""Where the misses scatter, one is unlike them only beyond so many standard deviations."""
+_ORDINARY, _ORDINARY_AT_MOST = 4, 0.12
+"""A figure within so many standard deviations of like nodes' median, and within this share of it, is ordinary."""
+_GROUP_CAUSE = "a switch, cooling or image problem"
 
 _Misses = dict[str, list[Finding]]
 """By node."""
 
 
-def explain(hosts: Mapping[str, Host], outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Cause]]:
-    """The outcomes with each shared miss turned into a set-up finding, and a cause for each."""
-    measured: dict[tuple[str, str], set[str]] = defaultdict(set)
-    missed: dict[tuple[str, str, str], _Misses] = defaultdict(lambda: defaultdict(list))
-    for outcome in outcomes:
-        node, check = outcome.test.node, outcome.test.check
-        if not node or outcome.status != "ran":
-            continue
-        if outcome.verdict != Verdict.INCONCLUSIVE or any(finding.threshold for finding in outcome.findings):
-            measured[hosts[node].kind, check].add(node)
-        for finding in outcome.findings:
-            if finding.threshold and not finding.verdict.accepted:
-                missed[hosts[node].kind, check, finding.threshold][node].append(finding)
+@dataclass(frozen=True)
+class _Shared:
+    findings: _Misses
+    summary: str
+    remark: str
+    """Added to each finding."""
+    mildened: bool = True
+    """Whether the findings stop blaming their nodes' hardware."""
 
+
+def explain(hosts: Mapping[str, Host], outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Cause]]:
+    """The outcomes with each shared finding tied to its cause, and those causes."""
+    ran = [outcome for outcome in outcomes if outcome.test.node and outcome.status == "ran"]
     causes: list[Cause] = []
-    explained: dict[tuple[str, Finding], Cause] = {}
+    amended: dict[tuple[str, Finding], Finding] = {}
+    for shared in (*_shared_misses(hosts, ran), *_shared_events(hosts, ran)):
+        example = next(iter(shared.findings.values()))[0]
+        message = f"{shared.summary}. For example: {example.message}"
+        causes.append(Cause(id=len(causes) + 1, check=example.check, message=message, nodes=tuple(shared.findings)))
+        for node, found in shared.findings.items():
+            for f in found:
+                verdict = min(f.verdict, Verdict.INCONCLUSIVE) if shared.mildened else f.verdict
+                message = f"{f.message}; {shared.remark}"
+                amended[node, f] = replace(f, verdict=verdict, message=message, cause=len(causes))
+    return [
+        replace(o, findings=tuple(amended.get((o.test.node, f), f) for f in o.findings)) if o.findings else o
+        for o in outcomes
+    ], causes
+
+
+def _shared_misses(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterator[_Shared]:
+    measured: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+    missed: dict[tuple[str, str, str], _Misses] = defaultdict(lambda: defaultdict(list))
+    for outcome in ran:
+        node, check = outcome.test.node, outcome.test.check
+        if outcome.verdict != Verdict.INCONCLUSIVE or any(finding.threshold for finding in outcome.findings):
+            measured[hosts[node].kind, check].append(outcome)
+        for finding in outcome.findings:
+            if finding.threshold and finding.verdict != Verdict.HEALTHY:
+                missed[hosts[node].kind, check, finding.threshold][node].append(finding)
     for (kind, check, threshold), misses in missed.items():
-        alike, among = _alike(misses), len(measured[kind, check])
-        if among >= _FEWEST_NODES and len(alike) * 2 > among:
-            example = next(iter(alike.values()))[0].message
-            message = (
-                f"{len(alike)} of {among} like nodes ({kind}) miss {threshold} in the same way, so the set-up or "
-                f"the threshold is the likely cause, not their hardware. For example: {example}"
+        # A group's own threshold can be wrong too, and only the nodes that are held to it can show that.
+        held: dict[str, set[str]] = defaultdict(set)
+        for outcome in measured[kind, check]:
+            held[repr(hosts[outcome.test.node].thresholds.value(threshold))].add(outcome.test.node)
+        for nodes in held.values():
+            while shared := _widest(hosts, misses, nodes, kind, threshold):
+                yield shared
+                misses = _without(misses, shared.findings)
+        if ordinary := _ordinary(hosts, misses, measured[kind, check]):
+            among = sum(map(len, held.values()))
+            summary = (
+                f"{threshold} lies within the ordinary spread of {among} like nodes ({kind}), and {len(ordinary)} of "
+                "them fell on its wrong side, so the threshold is the likely cause, not their hardware"
             )
-            causes.append(Cause(id=len(causes) + 1, check=check, message=message, nodes=tuple(alike)))
-            explained |= {(node, finding): causes[-1] for node, found in alike.items() for finding in found}
-    return [_amended(outcome, explained) for outcome in outcomes], causes
+            yield _Shared(ordinary, summary, "like nodes measure about the same, so check the threshold")
+
+
+def _widest(hosts: Mapping[str, Host], misses: _Misses, nodes: set[str], kind: str, threshold: str) -> _Shared | None:
+    """The whole fleet or the one group that explains the most misses. Of equals, the smallest."""
+    outlying = threshold.startswith(outliers.PREFIX)
+    what = f"lag in {threshold.removeprefix(outliers.PREFIX)}" if outlying else f"miss {threshold} in the same way"
+    candidates: list[tuple[int, _Shared]] = []
+    own = _among(misses, nodes)
+    if not outlying and len(own) * 2 > len(nodes) and len(alike := _alike(own)) > 1:
+        summary = (
+            f"{len(alike)} of {len(nodes)} like nodes ({kind}) {what}, so the set-up or the threshold is the likely "
+            "cause, not their hardware"
+        )
+        remark = "most like nodes show the same, so check the set-up and the threshold"
+        candidates.append((len(nodes), _Shared(alike, summary, remark)))
+    for group, inside in groups.members(hosts, nodes).items():
+        own = _among(misses, inside)
+        if groups.is_whole(len(own), len(inside)) and len(alike := _alike(own)) > 1:
+            candidates.append((len(inside), _of_group(group, alike, len(inside), what, mildened=True)))
+    return max(candidates, key=lambda one: (len(one[1].findings), -one[0]))[1] if candidates else None
 
 
 def _alike(misses: _Misses) -> _Misses:
-    """The findings whose measurement is the usual one. One that is far worse keeps its own verdict."""
-    values = [f.measured for found in misses.values() for f in found if f.measured is not None]
-    if not values:
-        return misses
-    usual = statistics.median_low(values)
-    margin = 0 if all(isinstance(value, int) for value in values) else abs(usual) * _ALIKE
+    """All but the findings that are far worse than the usual miss, or that are on a further part."""
+    parts = {node: frozenset(f.component for f in found) for node, found in misses.items()}
+    usual_parts = majority(parts.values())
+    worst = [max(badness) for found in misses.values() if (badness := [_badness(f) for f in found if _sized(f)])]
+    reach = float("inf")
+    if worst:
+        usual = median_low(worst)
+        counts = all(isinstance(value, int) for value in worst)
+        reach = usual + max(_FAR * deviation(value - usual for value in worst), 0 if counts else _ALIKE * abs(usual))
     near = {
-        node: [f for f in found if f.measured is None or abs(f.measured - usual) <= margin]
+        node: [
+            f
+            for f in found
+            if not (_sized(f) and _badness(f) > reach)
+            and not (usual_parts and usual_parts < parts[node] and f.component not in usual_parts)
+        ]
         for node, found in misses.items()
     }
     return {node: found for node, found in near.items() if found}
 
 
-def _amended(outcome: Outcome, explained: Mapping[tuple[str, Finding], Cause]) -> Outcome:
-    def amend(finding: Finding) -> Finding:
-        cause = explained.get((outcome.test.node, finding))
-        if not cause:
-            return finding
-        message = f"{finding.message}; most like nodes show the same, so check the set-up and the threshold"
-        return replace(finding, verdict=Verdict.INCONCLUSIVE, message=message, cause=cause.id)
+def _sized(finding: Finding) -> bool:
+    return finding.measured is not None
 
-    return replace(outcome, findings=tuple(map(amend, outcome.findings))) if outcome.findings else outcome
+
+def _badness(finding: Finding) -> float:
+    """The measurement, signed so that more is worse. With nothing expected, it is taken for a count of errors."""
+    assert finding.measured is not None
+    return -finding.measured if finding.measured < (finding.expected or 0) else finding.measured
+
+
+def _ordinary(hosts: Mapping[str, Host], misses: _Misses, outcomes: Sequence[Outcome]) -> _Misses:
+    """The condemned figures that are like those of the nodes that passed: the limit cuts through their noise."""
+    if not any(finding.verdict.condemns for found in misses.values() for finding in found):
+        return {}
+    norms = {series: Norms(found) for series, found in outliers.readings(hosts, outcomes).items()}
+    ordinary: _Misses = defaultdict(list)
+    for outcome in outcomes:
+        node = outcome.test.node
+        for finding in misses.get(node, ()):
+            if not (finding.verdict.condemns and isinstance(finding.measured, float)):
+                continue
+            same = [metric for metric in outcome.metrics if metric.value == finding.measured]
+            for metric in [metric for metric in same if finding.component in ("", metric.component)][:1]:
+                norm = norms[outliers.Series.of(hosts[node], finding.check, metric)].of(metric.component)
+                if norm and not norm.exact:
+                    reach = min(_ORDINARY * norm.spread, _ORDINARY_AT_MOST * abs(norm.median))
+                    if abs(metric.value - norm.median) <= reach:
+                        ordinary[node].append(finding)
+    return dict(ordinary)
+
+
+def _shared_events(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterator[_Shared]:
+    """What one group shows and the rest do not, where no threshold is involved. It happened, so its verdict stands."""
+    tested: dict[str, set[str]] = defaultdict(set)
+    seen: dict[str, _Misses] = defaultdict(lambda: defaultdict(list))
+    for outcome in ran:
+        tested[outcome.test.check].add(outcome.test.node)
+        for finding in outcome.findings:
+            if not finding.threshold and finding.verdict != Verdict.HEALTHY:
+                seen[re.sub(r"\d+", "0", finding.message)][outcome.test.node].append(finding)
+    for events in seen.values():
+        if not groups.is_whole(len(events), 0):
+            continue
+        nodes = set().union(*(tested[check] for check in {f.check for found in events.values() for f in found}))
+        left = dict(events)
+        for group, inside in sorted(groups.members(hosts, nodes).items(), key=lambda item: -len(item[1])):
+            own, elsewhere = _among(left, inside), len(events.keys() - inside)
+            if groups.is_whole(len(own), len(inside)) and elsewhere * 2 < len(nodes) - len(inside):
+                yield _of_group(group, own, len(inside), "show the same", mildened=False)
+                left = _without(left, own)
+
+
+def _of_group(group: str, findings: _Misses, size: int, what: str, *, mildened: bool) -> _Shared:
+    name = one_line(group)
+    summary = f"{len(findings)} of {size} nodes in {name} {what}, so {_GROUP_CAUSE} there is the likely cause"
+    return _Shared(findings, summary, f"most of {name} shows the same, so look for {_GROUP_CAUSE}", mildened)
+
+
+def _among(misses: _Misses, nodes: Collection[str]) -> _Misses:
+    return {node: found for node, found in misses.items() if node in nodes}
+
+
+def _without(misses: _Misses, explained: _Misses) -> _Misses:
+    left = {node: [f for f in found if f not in explained.get(node, ())] for node, found in misses.items()}
+    return {node: found for node, found in left.items() if found}

@@ -1,6 +1,7 @@
 """Reads one thresholds file, and refuses anything in it that would otherwise be silently ignored."""
 
 import math
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
@@ -9,10 +10,13 @@ from msgspec import Struct
 from nodeproof.model.errors import BadInput, nearest
 from nodeproof.thresholds.keys import KEYS, SECTIONS
 from nodeproof.thresholds.schema import Origin
+from nodeproof.thresholds.site import Waiver, read_limit, read_waivers
 
 SCHEMA = 1
 
-_TABLES = ("schema", "sources", "defaults", "types", "groups")
+_TABLES = ("schema", "sources", "defaults", "types", "groups", "waivers")
+_OPEN_SECTIONS = ("site", "paths", "metrics")
+"""Their keys are the site's to choose."""
 _FIGURE_PARTS = ("value", "unit", "source", "guess")
 
 Layer = dict[str, tuple[Any, Origin]]
@@ -31,6 +35,7 @@ class File(Struct):
     defaults: Layer
     types: list[tuple[str, Layer]]
     groups: list[Group]
+    waivers: list[Waiver]
 
 
 def type_name(text: str) -> str:
@@ -55,7 +60,8 @@ class _Reader:
 
     def read(self, document: dict[str, Any]) -> File:
         for table in document.keys() - set(_TABLES):
-            hint = f"; put it under [defaults], as [defaults.{table}]" if table in SECTIONS else nearest(table, _TABLES)
+            misplaced = table in (*SECTIONS, *_OPEN_SECTIONS)
+            hint = f"; put it under [defaults], as [defaults.{table}]" if misplaced else nearest(table, _TABLES)
             raise BadInput(f"unknown table {table!r}{hint}")
         if document.get("schema", SCHEMA) != SCHEMA:
             raise BadInput(f"it has schema {document['schema']!r}, and this release reads {SCHEMA}")
@@ -70,22 +76,28 @@ class _Reader:
             nodes = settings.pop("nodes", "")
             listed = ",".join(map(str, nodes)) if isinstance(nodes, list) else str(nodes)
             groups.append(Group(group, listed, self._layer(settings, f"groups.{group}")))
-        return File(self._name, self._layer(document.get("defaults", {}), "defaults"), types, groups)
+        defaults = self._layer(document.get("defaults", {}), "defaults")
+        return File(self._name, defaults, types, groups, read_waivers(document.get("waivers", [])))
 
     def _layer(self, table: Any, where: str) -> Layer:
         layer: Layer = {}
         for section, values in _table(table, where).items():
-            if section not in (*SECTIONS, "site", "paths"):
+            if section not in (*SECTIONS, *_OPEN_SECTIONS):
                 if where.startswith("types") and "large" in section:
                     raise BadInput(f"[{where}.{section}]: a type's name needs quotes around the whole of it")
                 first = f"{section}.{next(iter(values))}" if isinstance(values, dict) and values else section
-                raise BadInput(f"unknown key {first!r} in [{where}]{nearest(first, KEYS)}")
+                close = get_close_matches(section, _OPEN_SECTIONS, cutoff=0.75)
+                hint = nearest(section, close) or nearest(first, KEYS)
+                raise BadInput(f"unknown key {first!r} in [{where}]{hint}")
             for name, value in _table(values, f"{where}.{section}").items():
                 key = f"{section}.{name}"
                 if section == "site" or (section == "paths" and isinstance(value, str)):
                     layer[key] = (value, Origin(self._name, site=self._site))
                 elif section == "paths":
                     raise BadInput(f"{key} in [{where}] must be a path in quotes")
+                elif section == "metrics":
+                    limit = read_limit(name, value, f"{key} in [{where}]")
+                    layer[key] = (limit, self._origin(limit.source or self._name, limit.guess))
                 elif key in KEYS:
                     layer[key] = self._figure(key, value, f"{key} in [{where}]")
                 else:
@@ -108,8 +120,10 @@ class _Reader:
             raise BadInput(f"{where}: {error}") from None
         if isinstance(value, float) and not math.isfinite(value):
             raise BadInput(f"{where} must be a finite number")
-        source = str(parts.get("source", self._name))
-        return value, Origin(str(self._sources.get(source, source)), guess, self._site)
+        return value, self._origin(str(parts.get("source", self._name)), guess)
+
+    def _origin(self, source: str, guess: bool) -> Origin:
+        return Origin(str(self._sources.get(source, source)), guess, self._site)
 
 
 def _table(value: Any, where: str) -> dict[str, Any]:

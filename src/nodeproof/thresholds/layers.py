@@ -40,4 +40,11 @@ class Layers:
             values[section][name] = value
         sections: dict[str, Any] = {name: struct(**values[name]) for name, struct in SECTIONS.items()}
         origins = {key: origin for key, (_, origin) in merged.items()}
-        return Thresholds(**sections, paths=values["paths"], site=values["site"], origins=origins)
+        return Thresholds(
+            **sections,
+            paths=values["paths"],
+            site=values["site"],
+            metrics=values["metrics"],
+            waivers=tuple(waiver for one in self.files for waiver in one.waivers),
+            origins=origins,
+        )

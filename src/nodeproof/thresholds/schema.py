@@ -12,6 +12,7 @@ from nodeproof.thresholds.sections.host import Machine, Stress
 from nodeproof.thresholds.sections.kernel import Kernel
 from nodeproof.thresholds.sections.neuron import Neuron
 from nodeproof.thresholds.sections.peers import Peers
+from nodeproof.thresholds.site import Limit, Waiver
 
 
 class Origin(Struct, frozen=True):
@@ -42,8 +43,20 @@ class Thresholds(Struct, frozen=True):
     """Where programs are, by name, if they are not on the PATH or in their usual folders."""
     site: dict[str, Any] = field(default_factory=dict)
     """Whatever a site's own checks need."""
+    metrics: dict[str, Limit] = field(default_factory=dict)
+    """Limits that any check's metrics are held against, by the metric's name."""
+    waivers: tuple[Waiver, ...] = ()
+    """Every waiver, whichever nodes it names."""
     origins: dict[str, Origin] = field(default_factory=dict)
     """Where each value came from, by its dotted key."""
+
+    def value(self, key: str) -> Any:
+        """The value under a dotted key, or None if no file gives one."""
+        if key not in self.origins:
+            return None
+        section, _, name = key.partition(".")
+        values = getattr(self, section)
+        return values[name] if isinstance(values, dict) else getattr(values, name)
 
     def source(self, key: str) -> str:
         return self.origins[key].source if key in self.origins else ""

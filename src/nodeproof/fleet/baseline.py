@@ -1,0 +1,66 @@
+"""A site's limits for its metrics, worked out from a good run."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+from nodeproof.fleet import outliers
+from nodeproof.fleet.spread import Norms, Reading
+from nodeproof.model.record import NodeRecord
+from nodeproof.model.text import counted
+from nodeproof.thresholds.site import Limit, limit_key
+
+_DEVIATIONS = 6
+_DIGITS = 4
+
+
+def limits(nodes: Iterable[NodeRecord], margin: float, source: str) -> dict[str, dict[str, Limit]]:
+    """By instance type, then by metric. Each limit is at least `margin` percent from the median.
+
+    A figure that a finding complains of is left out. Every other figure of these nodes meets its limit.
+    """
+    series: dict[tuple[str, str], list[Reading]] = defaultdict(list)
+    for node in nodes:
+        for metric in node.metrics:
+            if metric.better and not any(
+                f.measured == metric.value and outliers.faults(f, metric) for f in node.findings
+            ):
+                series[node.instance_type, metric.name].append(Reading(node.name, metric))
+    found: dict[str, dict[str, Limit]] = defaultdict(dict)
+    for (instance_type, name), readings in sorted(series.items()):
+        # One name with two meanings cannot have one limit.
+        if len({(reading.metric.unit, reading.metric.better) for reading in readings}) == 1:
+            found[instance_type] |= _for_metric(name, readings, margin, source)
+    return {instance_type: own for instance_type, own in found.items() if own}
+
+
+def _for_metric(name: str, readings: Sequence[Reading], margin: float, source: str) -> dict[str, Limit]:
+    """One limit, and a stricter one for each component that is clearly better than the weakest."""
+    first, nodes = readings[0].metric, len({reading.node for reading in readings})
+    sign = 1 if first.better == "higher" else -1
+    norms = Norms(readings, fewest_nodes=math.ceil(nodes / 2))
+    usual: dict[str, float] = {}
+    floors: dict[str, float] = {}  # Signed so that more is better, like `usual`.
+    for _, metric in readings:
+        if norm := norms.of(metric.component):
+            usual[metric.component] = sign * norm.median
+            reach = sign * norm.median - norm.tolerance(_DEVIATIONS, margin)
+            floors[metric.component] = min(floors.get(metric.component, reach), sign * metric.value)
+    if not floors:
+        return {}
+    weakest = min(usual.values())
+    apart = [part for part, value in usual.items() if part and value - weakest > abs(weakest) * margin / 100]
+    bounds = {name: min(floors.values())} | {limit_key(name, part): floors[part] for part in sorted(apart)}
+    if len(usual) < len({reading.metric.component for reading in readings}):
+        bounds = {limit_key(name, part): floors[part] for part in sorted(floors)}  # The others have no norm.
+    origin = f"{source}, {counted(nodes, 'node')}"
+    if sign < 0:
+        return {
+            k: Limit(ceiling=_rounded(-b, ROUND_CEILING), unit=first.unit, source=origin) for k, b in bounds.items()
+        }
+    return {k: Limit(floor=_rounded(b, ROUND_FLOOR), unit=first.unit, source=origin) for k, b in bounds.items()}
+
+
+def _rounded(value: float, way: str) -> float:
+    return float(Context(prec=_DIGITS, rounding=way).plus(Decimal(repr(value))))
