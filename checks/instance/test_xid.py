@@ -1,20 +1,108 @@
-"""The NVIDIA driver's error reports in this boot's kernel log."""
+"""The NVIDIA drivers' error reports in this boot's kernel log."""
 
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Verdict
+from nodeproof import Findings, Node, Verdict
+from nodeproof.model.errors import Untested
 from nodeproof.tools.kernel import xid
 from nodeproof.tools.kernel.log import KERNEL_LOG, KernelLog
+from nodeproof.tools.nvidia.facts import Gpu
+from nodeproof.tools.nvidia.query import GPUS
 
 pytestmark = pytest.mark.gpu
 
 kernel_log = nodeproof.probe(KERNEL_LOG)
+kernel_log_after_load = nodeproof.probe(KERNEL_LOG.after_load())
 
 
-def test_xid(kernel_log: KernelLog, findings: Findings) -> None:
-    """No Xid of this boot calls for a reset or a repair."""
-    for event in xid.find(kernel_log):
-        verdict, meaning = xid.CODES.get(event.code, (Verdict.MONITOR, "see NVIDIA's Xid catalog"))
-        message = f"Xid {event.code}, {meaning} ({len(event.entries)} times)"
-        findings.add(verdict, message, component=f"GPU {event.pci}", evidence=[entry.line for entry in event.entries])
+def test_xid(node: Node, kernel_log: KernelLog, findings: Findings) -> None:
+    """No GPU has reported an error in this boot that calls for a reset or a repair, and none has fallen off the bus.
+
+    Verdicts: `replace` when row remapping failed or power is not connected; `reboot` when the Xid calls for a reset
+    or a GPU fell off the bus; `inconclusive` when the driver could not start a GPU or a line is cut off; `monitor`
+    when a job's own error raised it, the code is unknown, or the GPU has provably recovered
+    Thresholds: `kernel.xid`, `kernel.quiet`, `kernel.acknowledged`
+    Run against: captured output, reconstructed output, a stand-in log over real SSH, simulation
+    """
+    _judge_gpus(node, kernel_log.unacknowledged(node.thresholds), findings)
+
+
+def test_sxid(node: Node, kernel_log: KernelLog, findings: Findings) -> None:
+    """No NVSwitch has reported a fatal error in this boot.
+
+    Verdicts: `reboot` when an SXid is fatal; `monitor` when it is not
+    Thresholds: `kernel.sxid`, `kernel.acknowledged`
+    Run against: reconstructed output, simulation
+    """
+    _judge_switches(node, kernel_log.unacknowledged(node.thresholds), findings)
+
+
+def test_xid_under_load(
+    node: Node, kernel_log: KernelLog, kernel_log_after_load: KernelLog, findings: Findings
+) -> None:
+    """The load raised no Xid or SXid.
+
+    Verdicts: as `xid` and `sxid`, for the messages that are new
+    Thresholds: `kernel.xid`, `kernel.sxid`
+    Run against: a stand-in log over real SSH, simulation
+    """
+    new = kernel_log_after_load.since(kernel_log).unacknowledged(node.thresholds)
+    _judge_gpus(node, new, findings, under_load=True)
+    _judge_switches(node, new, findings, under_load=True)
+
+
+def _judge_gpus(node: Node, log: KernelLog, findings: Findings, *, under_load: bool = False) -> None:
+    xids, uncoded = xid.find(log, node.thresholds), xid.find_uncoded(log)
+    if not (xids or uncoded):
+        return
+    listed, logged, when = _listed_gpus(node), xid.named_gpus(log), "during the load, " * under_load
+
+    def report(verdict: Verdict, message: str, pci: str, lines: list[str]) -> None:
+        gpu = listed.get(pci) or logged.get(pci)
+        component = listed[pci].label if pci in listed else pci and f"GPU {pci}"
+        findings.add(verdict, when + message + (f" ({gpu.part})" if gpu else ""), component=component, evidence=lines)
+
+    for event in xids:
+        verdict, message = event.verdict, f"Xid {event.code}, {event.kind}: {event.tally(log)}"
+        settled = not under_load and (log.age(event.entries[-1]) or 0) >= node.thresholds.kernel.quiet * 3600
+        proof = event.recovered or (_proof_of_recovery(event, listed.get(event.part)) if settled else "")
+        if verdict == Verdict.REBOOT and proof:
+            verdict, message = Verdict.MONITOR, f"{message}; {proof}"
+        report(verdict, message, event.part, event.lines)
+
+    with_xid79 = {event.part for event in xids if event.code == 79}
+    for other in uncoded:
+        message, answers = f"{other.kind}: {other.tally(log)}", other.part in listed and not listed[other.part].lost
+        if other.kind == xid.FALLEN_OFF:
+            if other.part not in with_xid79:
+                report(Verdict.REBOOT, message, other.part, other.lines)
+        elif other.kind == xid.NOT_STARTED and answers and not under_load:
+            report(Verdict.MONITOR, f"{message}; it answers now", other.part, other.lines)
+        else:
+            report(Verdict.INCONCLUSIVE, message, other.part, other.lines)
+
+
+def _judge_switches(node: Node, log: KernelLog, findings: Findings, *, under_load: bool = False) -> None:
+    for event in xid.find_sxids(log, node.thresholds):
+        message = f"{'during the load, ' * under_load}SXid {event.code}, {event.kind}: {event.tally(log)}"
+        findings.add(event.verdict, message, component=f"NVSwitch {event.part}", evidence=event.lines)
+
+
+def _listed_gpus(node: Node) -> dict[str, Gpu]:
+    """By PCI address. The log is judged all the same if the driver is dead or hangs."""
+    if node.host.from_file:
+        return {}
+    try:
+        return {gpu.pci: gpu for gpu in node.gather(GPUS).devices if gpu.pci}
+    except Untested:
+        return {}
+
+
+def _proof_of_recovery(event: xid.Xid, gpu: Gpu | None) -> str:
+    """That a GPU answers is no proof: most do after an Xid that calls for a reset."""
+    if gpu is None or gpu.lost:
+        return ""
+    if event.reloaded:
+        return "the driver has since been loaded anew, and the GPU answers"
+    return ""

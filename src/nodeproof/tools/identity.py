@@ -4,13 +4,13 @@ import re
 
 from nodeproof.model.command import Command, Result
 from nodeproof.model.identity import Identity, PciDevice
-from nodeproof.tools.base import completed, unreadable
+from nodeproof.tools.base import Tool, completed, unreadable
 
 _SCRIPT = r"""
 echo "clock=$(date +%s.%N)"
 echo "hostname=$(uname -n)"
 echo "kernel=$(uname -r)"
-echo "cpus=$(getconf _NPROCESSORS_ONLN 2>/dev/null || grep -c ^processor /proc/cpuinfo)"
+echo "cpus=$(grep -c '^cpu[0-9]' /proc/stat)"
 echo "ssh=$SSH_CONNECTION"
 show() { value=; read -r value 2>/dev/null <"$2"; [ -z "$value" ] || printf '%s=%s\n' "$1" "$value"; }
 show uptime /proc/uptime
@@ -37,6 +37,9 @@ echo end=yes
 """
 
 COMMAND = Command(script=_SCRIPT, timeout=30, tool="identity", key="identity")
+
+UPTIME = Tool("uptime", lambda _: Command(script="cat /proc/uptime"), lambda result: result)
+"""Gives its result even if the node is lost, for a check that only needs to wait for a stage."""
 
 _PCI = re.compile(r"^pci=(\S+) 0x(\w{4}) 0x(\w{4}) 0x(\w{4})\w* ?(\S*)$", re.MULTILINE)
 

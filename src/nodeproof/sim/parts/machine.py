@@ -17,10 +17,14 @@ from nodeproof.sim.node import (
 from nodeproof.tools.preflight import need_id
 
 OLD_KERNEL = fault("old-kernel", "it runs another kernel than the rest", "monitor")
-CLOCK_SKEW = "clock-skew"
-MEMORY_MISSING = "memory-missing"
+CLOCK_SKEW = fault("clock-skew", "its clock is 90 s ahead", "monitor")
+CPUS_OFFLINE = fault("cpus-offline", "two CPUs are offline", "monitor")
+MEMORY_MISSING = fault("memory-missing", "an eighth of the host's memory is missing", "reboot")
+DIMM_MISSING = fault("dimm-missing", "one memory module of 32 is missing, which only like nodes show", "monitor")
 
+# For a profile that does not say.
 CPUS = 192
+MEMORY_GIB = 2048
 
 
 def _kernel(node: SimNode) -> str:
@@ -30,19 +34,28 @@ def _kernel(node: SimNode) -> str:
 @answers("identity")
 def identity(node: SimNode, command: Command) -> Result:
     devices = [device for part in PCI for device in part(node)]
+    cpus = (node.built.host.cpus or CPUS) - 2 * (CPUS_OFFLINE in node.faults)
+    present = 1 - (MEMORY_MISSING in node.faults) / 8 - (DIMM_MISSING in node.faults) / 32
+    # Firmware and the kernel keep a little.
+    memory_kib = (node.built.host.memory or MEMORY_GIB) * 2**20 * present * 0.9766
     lines = [
         f"clock={time.time() + 90 * (CLOCK_SKEW in node.faults):.9f}",
         f"hostname={node.name}",
         f"kernel={_kernel(node)}",
-        f"cpus={CPUS}",
-        f"uptime={UPTIME:.2f} {UPTIME * CPUS:.2f}",
-        f"memory=MemTotal:       {1966080000 if MEMORY_MISSING in node.faults else 2097112352} kB",
+        f"cpus={cpus}",
+        f"uptime={UPTIME:.2f} {UPTIME * cpus:.2f}",
+        f"memory=MemTotal:       {memory_kib:.0f} kB",
         f"product={node.instance_type}",
         f"asset_tag=i-0{node.dice('instance').getrandbits(64):016x}",
         *(f"pci={d.address} 0x{d.vendor} 0x{d.device} 0x{d.kind}00 {d.driver}" for d in devices),
         "end=yes",
     ]
     return printed("\n".join(lines) + "\n")
+
+
+@answers("uptime")
+def uptime(node: SimNode, command: Command) -> Result:
+    return printed(f"{UPTIME:.2f} {UPTIME * CPUS:.2f}\n")
 
 
 @answers("preflight")

@@ -17,4 +17,9 @@ class Stress(Struct, frozen=True):
 
 
 class Machine(Struct, frozen=True):
-    pass
+    cpus: Annotated[int, figure("CPUs", "Logical CPUs in a node", least=1)] | None = None
+    memory: Annotated[float, figure("GiB", "Memory installed in a node")] | None = None
+    memory_reserved: Annotated[float, figure("%", "Share of it that the kernel may not see", most=100)] = 0
+    memory_spread: Annotated[float, figure("%", "How much less memory than like nodes a node may have", most=100)] = 0
+    disk_used: Annotated[float, figure("%", "Most space or inodes in use on a local file system", most=100)] = 100
+    clock_skew: Annotated[float, figure("s", "How far a node's clock may be from the fleet's")] = 0

@@ -1,0 +1,34 @@
+"""Nodes that restart under stress-ng."""
+
+from nodeproof.model.command import Command, Result, failed
+from nodeproof.sim.node import RESTARTS, SimNode, answers, fault, printed
+from nodeproof.sim.parts.stress_ng import stress_ng
+
+ONCE = fault("crash-once", "it restarts under load, and survives the second try", "monitor", level="basic")
+ALWAYS = fault("crash", "it restarts under load, every time", "replace", level="basic")
+
+
+def _restarts(node: SimNode, command: Command) -> int:
+    """A command does not show whether it comes after the load, so the count is kept on the node."""
+    return int(vars(node).get("restarts", 0))
+
+
+RESTARTS.append(_restarts)
+
+
+@answers("stress-ng")
+def stress_or_crash(node: SimNode, command: Command) -> Result:
+    restarts = _restarts(node, command)
+    if ALWAYS in node.faults or (ONCE in node.faults and not restarts):
+        vars(node)["restarts"] = restarts + 1
+        return failed("not-run", "the job is gone from the node")
+    return stress_ng(node, command)
+
+
+@answers("previous-boot-log")
+def previous_boot(node: SimNode, command: Command) -> Result:
+    messages = [
+        "mce: [Hardware Error]: CPU 41: Machine Check Exception: 5 Bank 4: be00000000800400",
+        "Kernel panic - not syncing: Fatal machine check",
+    ]
+    return printed("".join(f"[259230.{n:06}] {node.name} kernel: {text}\n" for n, text in enumerate(messages)))

@@ -1,0 +1,143 @@
+"""The kernel's reports of the machine itself: processors and memory, the PCIe bus, and its own stalls."""
+
+import re
+
+from nodeproof.tools.kernel.events import Event, Events
+from nodeproof.tools.kernel.lines import Entry
+from nodeproof.tools.kernel.log import KernelLog
+
+CORRECTED = "corrected hardware error"
+UNCORRECTED = "uncorrected hardware error"
+DEFERRED = "uncorrected hardware error in data that nothing has used"
+LEFT_OVER = "hardware error recorded before this boot"
+
+PCIE_CORRECTED = "corrected PCIe error"
+PCIE_NON_FATAL = "uncorrected, non-fatal PCIe error"
+PCIE_FATAL = "fatal PCIe error"
+PCIE_CONTAINED = "the port cut its link to contain a PCIe error"
+
+LOCKUP = "a CPU was stuck in the kernel"
+PANIC = "kernel panic"
+
+_EDAC = re.compile(r"EDAC (?:\w+ )?(MC\d+): (\d{1,9}) (CE|UE) (?:.{0,200}?\bon (\S+))?")
+_BANK = re.compile(r"CPU:? ?(\d+): Machine Check( Exception| Event)?: \w+ Bank \d+: (?:0x)?([0-9a-f]{16})")
+_FIRMWARE = re.compile(r"(\{\d+\})?\[Hardware Error\]: +(?:event severity: (\w+)|section[_ ]type: ([\w /-]{1,40}))")
+_WORDS = {
+    UNCORRECTED: re.compile(
+        r"Uncorrected hardware memory error|hardware memory corruption|Memory failure: 0x\w+: recovery action"
+        r"|\[Hardware Error\]: (?:Uncorrected, software|System Fatal error)|Fatal (?:local )?[Mm]achine check"
+    ),
+    DEFERRED: re.compile(r"\[Hardware Error\]: Deferred error"),
+    CORRECTED: re.compile(r"Machine check events logged|\[Hardware Error\]: Corrected error"),
+}
+# Bits of a bank's status register.
+_UNCORRECTED_BIT, _CONTEXT_CORRUPT_BIT = 1 << 61, 1 << 57
+_BOOTING = 60
+"""Seconds in which the kernel reads out what the banks held before it started."""
+
+_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+_SEVERITY = r"(Correct(?:ed|able)|Uncorrect(?:ed|able) \((?:Non-)?Fatal\))"
+_SOURCE = re.compile(rf"({_ADDRESS}): ")
+_RECEIVED = re.compile(rf"AER: (?:Multiple )?{_SEVERITY} error (?:message )?received(?::| from)? ?({_ADDRESS})?")
+_DETAIL = re.compile(rf"PCIe Bus Error: severity={_SEVERITY}")
+
+
+def machine_checks(log: KernelLog) -> list[Event]:
+    """Machine checks, EDAC's reports and the firmware's. One error often comes through several of them."""
+    events = Events()
+    record: tuple[str, Entry] | None = None
+    for entry in log.messages:
+        text = entry.text
+        if "NVRM" in text:
+            continue
+        if edac := _EDAC.search(text):
+            kind = CORRECTED if edac[3] == "CE" else UNCORRECTED
+            events.add(kind, f"memory {edac[4] or edac[1]}", entry, int(edac[2]))
+        elif bank := _BANK.search(text):
+            events.add(_bank_kind(log, entry, bank[2], int(bank[3], 16)), f"CPU {bank[1]}", entry)
+        elif firmware := _FIRMWARE.search(text):
+            if record:
+                # A PCIe section is passed on to the bus's own reporting, which says how bad it is.
+                recoverable_pcie = "PCIe" in (firmware[3] or "") and "recoverable" in record[1].text
+                events.add(PCIE_NON_FATAL if recoverable_pcie else record[0], "", record[1])
+            record = (_record_kind(firmware[1], firmware[2]), entry) if firmware[2] not in (None, "info") else None
+        elif said := next((kind for kind, words in _WORDS.items() if words.search(text)), None):
+            events.add(said, "", entry)
+    if record:
+        events.add(record[0], "", record[1])
+    # A report that names no part adds nothing to one that does.
+    found = events.all()
+    located = {event.kind for event in found if event.part}
+    return [event for event in found if event.part or event.kind not in located]
+
+
+def _bank_kind(log: KernelLog, entry: Entry, word: str | None, status: int) -> str:
+    if not status & _UNCORRECTED_BIT:
+        return CORRECTED
+    if word == " Exception":
+        return UNCORRECTED
+    uptime = entry.uptime
+    if uptime is None and log.whole and entry.time is not None and log.first.time is not None:
+        uptime = entry.time - log.first.time
+    # No kernel survives a corrupt context, so one that is merely read out is from an earlier boot.
+    return LEFT_OVER if status & _CONTEXT_CORRUPT_BIT or (uptime is not None and uptime < _BOOTING) else UNCORRECTED
+
+
+def _record_kind(number: str | None, severity: str) -> str:
+    """The firmware's records of this boot are numbered. Those from its boot error table are not."""
+    if not number:
+        return LEFT_OVER
+    return CORRECTED if severity == "corrected" else UNCORRECTED
+
+
+def pcie_errors(log: KernelLog) -> list[Event]:
+    """Advanced Error Reporting and Downstream Port Containment, by the device at fault."""
+    events = Events()
+    announced: tuple[str, str] | None = None
+    recovering: list[Event] = []
+    for entry in log.messages:
+        text = entry.text
+        if "AER" not in text and "PCIe Bus" not in text and "DPC" not in text:
+            continue
+        source = match[1] if (match := _SOURCE.search(text)) else ""
+        if received := _RECEIVED.search(text):
+            announced = _pcie_kind(received[1]), received[2] or source
+            event = events.add(*announced, entry)
+        elif detail := _DETAIL.search(text):
+            kind = _pcie_kind(detail[1])
+            event = events.add(kind, source, entry, count=int(announced != (kind, source)))
+            announced = None
+        elif "DPC: containment event" in text:
+            event = events.add(PCIE_CONTAINED, source, entry)
+        else:
+            if outcome := re.search(r"[Dd]evice recovery (successful|failed)", text):
+                for event in recovering:
+                    event.entries.append(entry)
+                    event.recovered = "the kernel recovered the device" if outcome[1] == "successful" else ""
+                recovering = []
+            continue
+        # The outcome names the port above the device, so it is taken to be for the report just before it.
+        if event.kind != PCIE_CORRECTED:
+            same_report = [other for other in recovering if other is not event and _close(other.entries[-1], entry)]
+            recovering = [*same_report, event]
+    return events.all()
+
+
+def _close(earlier: Entry, entry: Entry) -> bool:
+    return earlier.time is None or entry.time is None or entry.time - earlier.time <= 1
+
+
+def _pcie_kind(severity: str) -> str:
+    if severity.startswith("Correct"):
+        return PCIE_CORRECTED
+    return PCIE_NON_FATAL if "Non-" in severity else PCIE_FATAL
+
+
+def stalls(log: KernelLog) -> list[Event]:
+    events = Events()
+    for entry in log.messages:
+        if "Kernel panic - not syncing" in entry.text:
+            events.add(PANIC, "", entry)
+        elif "soft lockup - CPU" in entry.text or "hard LOCKUP" in entry.text:
+            events.add(LOCKUP, "", entry)
+    return events.all()
