@@ -8,6 +8,17 @@ from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 from nodeproof.tools import versions
 
+ONE_OLD_VBIOS = """
+from msgspec.structs import replace
+from nodeproof.sim.node import ANSWERS
+
+def older(node, command, usual=ANSWERS["nvml"]):
+    result = usual(node, command)
+    return replace(result, stdout=result.stdout.replace("96.00.BC", "96.00.74", node.name == "sim-0007"))
+
+ANSWERS["nvml"] = older
+"""
+
 
 @pytest.mark.parametrize(
     ("found", "differing"),
@@ -34,7 +45,10 @@ def test_a_read_that_was_cut_off_is_untested(text):
 def test_drift_in_a_simulated_fleet(operator):
     faults = {1: "old-kernel", 2: "old-driver", 3: "old-nccl", 4: "old-efa", 5: "old-bios", "[09-16]": "old-nccl"}
     planted = [f"--sim-fault=sim-00{nodes:02}={fault}" for nodes, fault in faults.items()]
-    run = operator.run("--nodes=sim:p5.48xlarge:24", "--level=passive", "-k", "version", *planted)
+    operator.write("site/test_vbios.py", ONE_OLD_VBIOS)
+    run = operator.run(
+        "--nodes=sim:p5.48xlarge:24", "--level=passive", "--checks=site", "-k", "version", "-n0", *planted
+    )
 
     drifted = {name: {finding["check"] for finding in node["findings"]} for name, node in run.nodes.items()}
     assert [drifted[f"sim-000{number}"] for number in range(1, 7)] == [
@@ -42,6 +56,7 @@ def test_drift_in_a_simulated_fleet(operator):
         set(),
     ]
     assert "its NCCL is 2.21.5, but 15 of 24 like nodes have 2.26.5" in run.why("sim-0003")
+    assert "its VBIOS is 96.00.74.00.01, 96.00.BC.00.01" in run.why("sim-0007")
     assert [cause["message"][:21] for cause in run.record["causes"]] == ["8 of 8 nodes in rack2"]
     assert run.status == 0
 

@@ -88,8 +88,8 @@ def test_only_a_live_waiver_for_that_check_lets_the_load_go_on():
     assert waivers.condemns(waived, "work", Verdict.REPLACE, DAY + timedelta(1))
 
 
-def test_a_run_s_day_is_in_its_id():
-    assert waivers.day_of("20270310-235959-0a1b2c") == date(2027, 3, 10)
+def test_a_day_ends_at_midnight_in_utc():
+    assert [waivers.day_of(started) for started in (86399.9, 86400)] == [date(1970, 1, 1), date(1970, 1, 2)]
 
 
 def test_a_bad_node_list_is_refused():

@@ -58,11 +58,14 @@ def drivers(nodes: list[Node], gpus: dict[str, Gpus], installed: Installed) -> C
 
 
 @pytest.fixture(scope="session")
-def firmware(nodes: list[Node], installed: Installed) -> Census:
+def firmware(nodes: list[Node], gpus: dict[str, Gpus], installed: Installed) -> Census:
     found: dict[str, dict[str, str]] = {node.name: {} for node in nodes}
     for name, own in installed.items():
         found[name] |= {f"firmware for {board} cards": version for board, version in own.cards.items()}
         found[name] |= {what: version for what, version in own.installed.items() if what == versions.BIOS}
+    for name, facts in gpus.items():
+        if vbios := sorted({gpu.vbios for gpu in facts.devices if gpu.vbios}):
+            found[name]["VBIOS"] = ", ".join(vbios)
     return Census((node.host for node in nodes), found)
 
 
@@ -95,7 +98,7 @@ def test_driver_version(node: Node, drivers: Census, findings: Findings) -> None
 
 
 def test_firmware_version(node: Node, firmware: Census, findings: Findings) -> None:
-    """The node has the same BIOS and network card firmware as most like nodes.
+    """The node has the same BIOS, VBIOS and network card firmware as most like nodes.
 
     Verdicts: `monitor` when another version is at least as common
     Run against: stand-in files over real SSH, simulation

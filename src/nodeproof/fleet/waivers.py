@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterable
-from datetime import date, datetime
+from datetime import date, datetime, timezone
 
 from msgspec.structs import replace
 
@@ -16,9 +16,9 @@ from nodeproof.thresholds.site import Waiver
 from nodeproof.tools.base import Host
 
 
-def day_of(run_id: str) -> date:
-    """The day, in UTC, on which a run began."""
-    return datetime.strptime(run_id[:8], "%Y%m%d").date()
+def day_of(started: float) -> date:
+    """The day, in UTC, on which a run began. `started` is in seconds since the epoch."""
+    return datetime.fromtimestamp(started, timezone.utc).date()
 
 
 def check_nodes(files: Iterable[File]) -> None:
