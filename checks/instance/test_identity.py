@@ -4,7 +4,11 @@ from nodeproof import Findings, Node
 
 
 def test_reachable(node: Node, findings: Findings) -> None:
-    """The node answers over SSH, says who it is, and is not another node under a second name."""
+    """The node answers over SSH, says who it is, and is not another node under a second name.
+
+    Verdicts: `inconclusive` when it cannot be reached, or is another node
+    Run against: real sshd and this machine's real shell, simulation
+    """
     if node.host.unreachable:
         findings.add("inconclusive", node.host.unreachable)
     elif not node.host.hardware & {"gpu", "neuron"}:

@@ -8,7 +8,13 @@ stress = nodeproof.probe(STRESS)
 
 
 def test_stress(stress: StressRun, thresholds: Thresholds, findings: Findings) -> None:
-    """stress-ng loads CPU, memory, disk, fork and context switches for the whole time, and every result is right."""
+    """stress-ng loads CPU, memory, disk, fork and context switches for the whole time, and every result is right.
+
+    Verdicts: `replace` when it computes or reads back a wrong result; `inconclusive` when it fails in any other
+    way or is cut short
+    Thresholds: `stress.seconds`, `stress.memory`, `stress.disk`, `stress.folder`
+    Run against: real stress-ng over real SSH; a wrong result only in simulation
+    """
     if stress.wrong_results:
         # With a threshold named, the same failure on most nodes is put down to this build of stress-ng.
         message = "stress-ng computed or read back wrong results"

@@ -150,7 +150,7 @@ class Coordinator:
         self._running[share] = test
 
     def finished(self, outcome: Outcome) -> None:
-        outcome = redacted(outcome, "findings", "sections", "properties", "reason")
+        outcome = redacted(outcome, "findings", "metrics", "versions", "sections", "properties", "reason")
         with self._lock:
             self._outcomes[outcome.test.id] = outcome
             self._observer.finished(outcome)

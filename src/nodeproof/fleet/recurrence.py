@@ -74,14 +74,20 @@ def _fault(finding: Finding) -> tuple[str, ...]:
 
 
 def _recurs(finding: Finding, node: NodeRecord, past: Sequence[Sighting], now: float) -> str:
+    def shows_it(sighting: Sighting) -> bool:
+        return any(f.verdict.condemns and _fault(f) == _fault(finding) for f in sighting.node.findings)
+
     # A board that is new in the machine has no past, and one that has left it took its past along.
-    past = [s for s in past if s.node.boot_id != node.boot_id and not _swapped(s.node, node)]
-    tested = [s for s in past if s.node.checks.get(finding.check) in ("healthy", "monitor", "reboot", "replace")]
-    if tested and now - tested[-1].time < _OUTLIVED_WITHIN:
-        before = tested[-1].node.findings
-        if any(earlier.verdict.condemns and _fault(earlier) == _fault(finding) for earlier in before):
-            return f"it has outlived a reboot (first seen in run {tested[-1].run})"
-    boots = {s.node.boot_id: s.run for s in past if s.node.verdict == Verdict.REBOOT and now - s.time < WINDOW}
+    past = [s for s in past if not _swapped(s.node, node)]
+    for sighting in reversed(past):
+        if now - sighting.time > _OUTLIVED_WITHIN:
+            break
+        if shows_it(sighting) and sighting.node.boot_id != node.boot_id:
+            return f"it has outlived a reboot (seen before in run {sighting.run})"
+        if not shows_it(sighting) and sighting.node.checks.get(finding.check) in ("healthy", "monitor"):
+            break
+    recent = [s for s in past if s.node.boot_id != node.boot_id and now - s.time < WINDOW]
+    boots = {s.node.boot_id: s.run for s in recent if s.node.verdict == Verdict.REBOOT}
     if len(boots) >= 2:
         return f"this would be its third reboot in {WINDOW // _DAY} days (runs {', '.join(list(boots.values())[-2:])})"
     return ""

@@ -74,7 +74,7 @@ def _node(node: NodeRecord, lines: int, characters: int) -> dict[str, Any]:
 
 
 def _figures(record: Record) -> list[dict[str, Any]]:
-    """A plot for each metric and instance type. A point is a node's position, a part, a value, and whether it is off."""
+    """A plot for each metric and instance type. A point is a node's position, a part, a value, and if it is off."""
     plots: dict[tuple[str, str, str], dict[str, Any]] = {}
     for position, node in enumerate(record.nodes):
         quoted = {(finding.component, finding.measured) for finding in node.findings}
