@@ -1,0 +1,1 @@
+"""EFA, InfiniBand and RoCE cards: their ports, their counters and the benchmarks that run through them."""

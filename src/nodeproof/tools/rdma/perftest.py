@@ -1,0 +1,260 @@
+"""perftest: loopback bandwidth and latency, one device at a time."""
+
+import re
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from nodeproof.model.command import Command, Result
+from nodeproof.model.text import one_line
+from nodeproof.model.verdict import Level
+from nodeproof.thresholds.sections.fabric import Efa, Ib
+from nodeproof.tools.base import Host, Program, Tool, completed, unreadable
+from nodeproof.tools.rdma.facts import AMAZON, named_like_efa
+from nodeproof.tools.rdma.loopback import PAIR, exchanges
+from nodeproof.tools.rdma.rails import ROCE_RATE
+from nodeproof.tools.rdma.sysfs import IS_BRIDGE
+
+_FOLDERS = ("/usr/local/bin", "/opt/perftest/bin", "/opt/perftest", "/opt/amazon/efa/bin")
+_LIMIT = 60
+
+# EFA has only the SRD transport, delivers nothing without `-x 0`, and cuts the sweep of `-a` at its largest send.
+_EFA_BANDWIDTH = "ib_send_bw -c SRD -x 0 -F -a -N -n 50000 --report_gbits"
+_EFA_LATENCY = "ib_send_lat -c SRD -x 0 -F -a"
+_IB_BANDWIDTH = "ib_write_bw -F -s 8388608 -N -n 5000 --report_gbits"
+_IB_LATENCY = "ib_read_lat -F -s 2"
+
+_EFA_PORTS = rf"""
+wanted() {{ grep -qs {AMAZON} "$1/device/vendor"; }}
+"""
+_IB_PORTS = rf"""{IS_BRIDGE}
+wanted() {{
+    grep -qs ACTIVE "$2/state" || return 1
+    if [ -n "$named" ]; then
+        case " $named " in *" ${{1##*/}} "*) return 0 ;; *) return 1 ;; esac
+    fi
+    ! grep -qs {AMAZON} "$1/device/vendor" && ! is_bridge "$1" || return 1
+    [ ! -d "$1/device/physfn/infiniband" ] || [ -z "$(ls "$1/device/physfn/infiniband")" ] || return 1
+    ! grep -qs Ethernet "$2/link_layer" || [ "$(sed 's/[. ].*//' "$2/rate")" -ge "$slowest" ]
+}}
+"""
+
+# Both ends run on the card's own CPUs. RoCE needs a version 2 address, and an IPv4 one if there is any.
+# A device that failed or looks slow is measured again after all the others.
+_SCRIPT = r"""
+measure() {
+    dev=/sys/class/infiniband/${2%:*} folder=/sys/class/infiniband/${2%:*}/ports/${2#*:}
+    cpus=$(cat "$dev/device/local_cpulist" 2>/dev/null) pin= gid=
+    ! taskset -c "$cpus" true 2>/dev/null || pin="taskset -c $cpus"
+    if grep -qs Ethernet "$folder/link_layer"; then
+        for file in $(grep -ls 'RoCE v2' "$folder"/gid_attrs/types/*); do
+            if [ -z "$gid" ] || grep -qs '^0000.*:ffff:' "$folder/gids/${file##*/}"; then gid="-x ${file##*/}"; fi
+        done
+    fi
+    pair "$2" -p -p $pin $1 -d "${2%:*}" -i "${2#*:}" $gid
+}
+ports=
+for folder in /sys/class/infiniband/*/ports/*; do
+    dev=${folder%/ports/*}
+    ! wanted "$dev" "$folder" || ports="$ports ${dev##*/}:${folder##*/}"
+done
+echo "== ports$ports"
+: >"$NODEPROOF_SCRATCH/best"
+for one in $ports; do
+    ! hopeless || break
+    best=0
+    if measure "$bandwidth" "$one"; then
+        best=$(awk '$1 ~ /^[0-9]+$/ && $4 + 0 > best {best = $4 + 0} END {print best + 0}' "$NODEPROOF_SCRATCH/client")
+        measure "$latency" "$one" || best=0
+    fi
+    echo "$one $best" >>"$NODEPROOF_SCRATCH/best"
+done
+doubtful=$(awk -v share="$share" -v floor="$floor" '{ own[$1] = $2; if ($2 > top) top = $2 }
+    END { for (one in own) if (top && (!own[one] || own[one] < top * share / 100 || own[one] < floor)) print one }
+' "$NODEPROOF_SCRATCH/best")
+for one in $doubtful; do measure "$bandwidth" "$one" && measure "$latency" "$one"; done
+echo '== end'
+"""
+
+_COLUMN = re.compile(r"#\w+|[A-Za-z\d][\w.% ]*?\[[^\]]+\]|tps average")
+_HEADER = re.compile(r"#bytes +(?:#sl +)?#iterations +(?:BW peak|t_min|t_avg)\[")
+_DEVICE = re.compile(r"Dual-port +: \w+\s+Device +: (\S+)")
+_NUMBER = re.compile(r"\d{1,15}(?:\.\d+)?")
+_FAILURE = re.compile(
+    r"^[ \t]*(?:Completion with error|Failed status \d+|Did not detect devices|Port number \d+ state is"
+    r"|Unable to (?:find the Infiniband|init the socket|Connect the HCA|create QP)"
+    r"|Couldn't (?:allocate MR|create IB resources|get context for the device)"
+    r"|Failed to (?:modify QP|exchange data between|complete run_iter)).*$",
+    re.M,
+)
+# perftest's MB has always been 2^20 bytes. It has said MiB since 2024.
+_TO_GIGABITS = {"Gb/sec": 1, "MB/sec": 2**20 * 8 / 1e9, "MiB/sec": 2**20 * 8 / 1e9}
+
+
+@dataclass
+class Speed:
+    """All that was measured on one port."""
+
+    bandwidths: list[dict[int, float]] = field(default_factory=list)
+    """For each run: the average Gb/s by message size."""
+    latencies: list[dict[int, float]] = field(default_factory=list)
+    """For each run: the typical microseconds by message size."""
+    times: dict[str, dict[int, float]] = field(default_factory=dict)
+    """The last run's microseconds by size, for each of perftest's columns `typical`, `avg` and `max`."""
+    failures: list[str] = field(default_factory=list)
+    set_up: bool = False
+    """A failure was the operating system's doing."""
+    evidence: list[str] = field(default_factory=list)
+
+    @property
+    def bandwidth(self) -> dict[int, float]:
+        """The best at each size. Noise only ever makes a card look slower."""
+        return {size: max(run.get(size, 0) for run in self.bandwidths) for one in self.bandwidths for size in one}
+
+    @property
+    def latency(self) -> dict[int, float]:
+        sizes = [size for run in self.latencies for size in run]
+        return {size: min(run[size] for run in self.latencies if size in run) for size in sizes}
+
+    @property
+    def peak(self) -> float:
+        return max(self.bandwidth.values(), default=0)
+
+
+Speeds = dict[str, Speed]
+"""By the port's label, which is empty if a saved table does not name its device."""
+
+
+def _command(host: Host, limits: Efa | Ib, tests: tuple[str, str], select: str, cards: int, needed: bool) -> Command:
+    programs = [Program(test.split()[0], "install perftest", _FOLDERS) for test in tests]
+    settings = (
+        f"bandwidth={shlex.quote(tests[0])} latency={shlex.quote(tests[1])} limit={_LIMIT} "
+        f"share={limits.share} floor={limits.bandwidth or 0}\n"
+    )
+    return Command(
+        script="".join(program.require(host) for program in programs) + settings + select + PAIR + _SCRIPT,
+        by_hand=f"{tests[0]} -d DEVICE & sleep 2; {tests[0]} -d DEVICE localhost",
+        seconds=8 * cards,
+        timeout=(4 * max(cards, 2) + 1) * _LIMIT,
+        needs=tuple(program.need(host) for program in programs if needed),
+    )
+
+
+def _efa_command(host: Host) -> Command:
+    efa = host.thresholds.efa
+    if efa.unused:
+        return Command(script="true", seconds=1)
+    return _command(host, efa, (_EFA_BANDWIDTH, _EFA_LATENCY), _EFA_PORTS, len(host.identity.efas), True)
+
+
+def _ib_command(host: Host) -> Command:
+    ib = host.thresholds.ib
+    select = f"named={shlex.quote(' '.join(ib.devices))} slowest={0 if ib.ports else ROCE_RATE}{_IB_PORTS}"
+    cards = max(len(host.identity.connectx), ib.ports or 0)
+    return _command(host, ib, (_IB_BANDWIDTH, _IB_LATENCY), select, cards, bool(ib.ports or ib.devices))
+
+
+def parse(result: Result) -> Speeds:
+    text = completed(result).stdout
+    listed = re.search(r"^== ports(.*)$", text, re.M)
+    if not listed and _recognise(text):
+        return _saved(text)
+    if not listed or not text.endswith("== end\n"):
+        raise unreadable("perftest", result)
+    speeds = {_label(name): Speed() for name in listed[1].split()}
+    for exchange in exchanges(text):
+        speed = speeds.setdefault(_label(exchange.name), Speed())
+        if exchange.failure:
+            speed.failures.append(exchange.failure)
+            speed.set_up |= exchange.set_up
+            speed.evidence += exchange.lines[-6:]
+        elif problem := _read_tables(exchange.output, speed):
+            speed.failures.append(problem)
+            speed.set_up = True
+    return speeds
+
+
+def _label(name: str) -> str:
+    device, _, number = name.rpartition(":")
+    return device if number == "1" else f"{device} port {number}"
+
+
+def _saved(text: str) -> Speeds:
+    """Server and client may have written to one stream, so the banners of one device are read as one run."""
+    head, *parts = _DEVICE.split(text)
+    texts: dict[str, str] = defaultdict(str)
+    if not parts or _HEADER.search(head) or _FAILURE.search(head):
+        texts[""] = head
+    for device, body in zip(parts[::2], parts[1::2], strict=True):
+        texts[device] += body
+    speeds = {device: Speed() for device in texts}
+    for device, own in texts.items():
+        problem, failure = _read_tables(own, speeds[device]), _FAILURE.search(own)
+        if failure or problem:
+            speeds[device].failures.append(one_line(failure[0]) if failure else problem)
+    return speeds
+
+
+def _read_tables(text: str, speed: Speed) -> str:
+    """Adds the tables' figures to `speed`. Returns what is wrong with them, if anything is."""
+    bandwidth: dict[int, float] = {}
+    latency: dict[int, float] = {}
+    columns: list[str] = []
+    ruled = unfinished = False
+    for line in text.splitlines():
+        cells = line.split()
+        if header := _HEADER.search(line):
+            columns, unfinished = _COLUMN.findall(line, header.start()), True
+        elif line.lstrip().startswith("-" * 20):
+            ruled, unfinished = True, False
+        elif columns and cells and all(map(_NUMBER.fullmatch, cells)):
+            unfinished = ruled or len(cells) < len(columns)
+            if len(cells) < len(columns):
+                continue
+            row = dict(zip(columns, map(float, cells), strict=False))
+            size = int(row["#bytes"])
+            for unit, factor in _TO_GIGABITS.items():
+                if f"BW average[{unit}]" in row:
+                    bandwidth[size] = max(row[f"BW average[{unit}]"] * factor, bandwidth.get(size, 0))
+            if typical := row.get("t_typical[usec]") or row.get("t_avg[usec]"):
+                latency[size] = typical
+            for column in ("typical", "avg", "max"):
+                if f"t_{column}[usec]" in row:
+                    speed.times.setdefault(column, {})[size] = row[f"t_{column}[usec]"]
+    speed.bandwidths += [bandwidth] if bandwidth else []
+    speed.latencies += [latency] if latency else []
+    if not (bandwidth or latency):
+        return "it printed no figures"
+    return "its table is cut off" * unfinished
+
+
+def _recognise(text: str) -> bool:
+    if ("#iterations" in text and _HEADER.search(text)) or ("Dual-port" in text and _DEVICE.search(text)):
+        return True
+    return len(text) < 4000 and bool(_FAILURE.search(text))
+
+
+def _on_efa(text: str) -> bool:
+    if transport := re.search(r"Connection type +: (\w+)", text):
+        return transport[1] == "SRD" or (transport[1] == "UD" and any(map(named_like_efa, _DEVICE.findall(text))))
+    return False
+
+
+EFA_SPEEDS = Tool(
+    "perftest-efa",
+    _efa_command,
+    parse,
+    when="load",
+    level=Level.DEEP,
+    on_accelerators=False,
+    recognise=lambda text: _recognise(text) and _on_efa(text),
+)
+IB_SPEEDS = Tool(
+    "perftest-ib",
+    _ib_command,
+    parse,
+    when="load",
+    level=Level.DEEP,
+    on_accelerators=False,
+    recognise=lambda text: _recognise(text) and not _on_efa(text),
+)

@@ -1,0 +1,229 @@
+"""Saved output of the network tools and drivers: its facts, and what `explain` makes of it."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from running import CORPUS, Operator, corpus
+
+from nodeproof.model.command import Result
+from nodeproof.model.errors import Untested
+from nodeproof.tools.kernel import network
+from nodeproof.tools.kernel.log import KERNEL_LOG
+from nodeproof.tools.rdma import counters
+from nodeproof.tools.rdma.libfabric import FI_INFO, PINGPONG
+from nodeproof.tools.rdma.perftest import EFA_SPEEDS, IB_SPEEDS
+from nodeproof.tools.rdma.sysfs import PORTS
+
+TOOLS = (PORTS, FI_INFO, PINGPONG, EFA_SPEEDS, IB_SPEEDS)
+FABRIC, LOGS = corpus("fabric"), corpus("kernel-net")
+
+
+def facts_of(text, unit):
+    (tool,) = [tool for tool in TOOLS if tool.recognise(text)]
+    read = tool.parse(Result(stdout=text))
+    if tool is FI_INFO:
+        return {"entries": len(read.entries), "devices": len(read.devices("efa"))}
+    if tool is PINGPONG:
+        rows = read.tries[""][0].rows
+        return {
+            "rows": len(rows),
+            "max_size_bytes": max(row.size for row in rows),
+            "peak_mbytes_per_s": max(row.megabytes for row in rows),
+            "min_usec_per_xfer": min(row.microseconds for row in rows),
+        }
+    if tool is PORTS:
+        return {
+            "ports": len(read.all),
+            "active": sum(port.active for port in read.all),
+            "active_400": sum(port.active and port.rate == 400 for port in read.all),
+            "down": sorted(port.device for port in read.all if not port.active),
+            "tool_error": bool(read.problem),
+            "vendor_id": read.all[0].vendor,
+            "saturated": sorted(f"{port.device}/{name}" for port in read.all for name in counters.saturated(port)),
+            "unreadable_counters": sum(value is None for port in read.all for value in port.counters.values()),
+        }
+    ((device, speed),) = read.items()
+    return {
+        "device": device,
+        "max_size_bytes": max(speed.bandwidth or speed.latency),
+        "best_bw_average": pytest.approx(speed.peak * (1e9 / 8 / 2**20 if unit == "MB/sec" else 1)),
+        **{f"t_{column}_usec": times[2] for column, times in speed.times.items()},
+    }
+
+
+@pytest.mark.parametrize("case", FABRIC)
+def test_facts_of_tools(case):
+    indexed = {name: value for name, value in case["facts"].items() if name not in ("tool", "unit")}
+
+    found = facts_of(case["path"].read_text(), case["facts"].get("unit"))
+
+    assert {name: found[name] for name in indexed} == indexed
+
+
+@pytest.mark.parametrize("case", LOGS)
+def test_facts_of_logs(case):
+    log = KERNEL_LOG.parse(Result(stdout=case["path"].read_text()))
+    changes = [up for link in network.links(log) for up, _ in link.changes]
+    events = network.mellanox_events(log) + network.efa_events(log) + network.ena_events(log)
+    kinds = {
+        "cqe_errors": "cqe",
+        "power_warnings": "power",
+        "health_compromised": "health",
+        "command_timeouts": "timeout",
+        "access_reg_failures": "register",
+        "efa_registered": "registered",
+        "efa_command_failures": "refused",
+        "ena_resets": "reset",
+    }
+    found = {fact: sum(len(e.entries) for e in events if e.kind.name == kind) for fact, kind in kinds.items()}
+    found |= {"link_down": changes.count(False), "link_up": changes.count(True)}
+    found["pcie_limited"] = sum(bool(slot.bottleneck) for slot in network.slots(log))
+    indexed = {name: value for name, value in case["facts"].items() if name != "fault_devices"}
+
+    assert {name: found[name] for name in indexed} == indexed
+
+
+@pytest.fixture(scope="module")
+def explained(tmp_path_factory):
+    return Operator(tmp_path_factory.mktemp("net")).explain(*(case.values[0]["path"] for case in FABRIC + LOGS))
+
+
+@pytest.mark.parametrize("case", FABRIC + LOGS)
+def test_verdicts(case, explained):
+    node = explained[str(case["path"])]
+
+    assert "tested" not in node["checks"]
+    assert node["verdict"] in case.get("verdict", ("healthy", "monitor", "inconclusive"))
+    if "fault_devices" in case["facts"]:
+        named = {finding["component"] for finding in node["findings"] if finding["verdict"] != "healthy"}
+        assert named == set(case["facts"]["fault_devices"])
+
+
+@pytest.mark.skipif(not CORPUS.exists(), reason="the corpus of captured output is not here")
+def test_other_tools_output_is_not_recognised():
+    others = [path for path in CORPUS.glob("*/*") if path.parent.name != "fabric" and path.name != "index.toml"]
+
+    assert [(p.name, t.name) for p in others for t in TOOLS if t.recognise(p.read_text(errors="replace"))] == []
+
+
+def ibstat(*ports):
+    """Each port is its state, rate, model, link layer and card."""
+    return "".join(
+        f"CA 'mlx5_{number}'\n\tCA type: MT{model}\n\tNumber of ports: 1\n\tSystem image GUID: 0xa088{card}\n"
+        f"\tPort 1:\n\t\tState: {state}\n\t\tRate: {rate}\n\t\tLink layer: {layer}\n"
+        for number, (state, rate, model, layer, card) in enumerate(ports)
+    )
+
+
+def rails(count, state="Active", rate=400, model=4129, layer="InfiniBand", first=0):
+    return [(state, rate, model, layer, first + number) for number in range(count)]
+
+
+def dump(**totals):
+    """Four ports, of which the last has these counters."""
+    lines = []
+    for number in range(4):
+        files = {"state": "4: ACTIVE", "rate": "400 Gb/sec (4X NDR)", "link_layer": "InfiniBand"}
+        own = dict.fromkeys(counters.LINK, 0) | (totals if number == 3 else {})
+        files |= {f"counters/{name}": value for name, value in own.items()}
+        lines += [f"/sys/class/infiniband/mlx5_{number}/ports/1/{path}:{value}\n" for path, value in files.items()]
+    return "".join(lines)
+
+
+def bandwidth(device, value, unit="Gb/sec"):
+    rule = "-" * 87
+    return (
+        f"{rule}\n Dual-port       : OFF\t\tDevice         : {device}\n Connection type : RC\n{rule}\n"
+        f" #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]\n"
+        f" 65536      5000             0.00               {value}\t\t   0.176230\n{rule}\n"
+    )
+
+
+def log(*messages):
+    return "".join(f"[{seconds:12.6f}] mlx5_core 0000:9a:00.0 {text}\n" for seconds, text in messages)
+
+
+def flaps(count, every):
+    states = ((0, "DOWN"), (9, "ACTIVE"))
+    return [
+        (9000 + n * every + after, f"mlx5_1: Port: 1 Link {state}") for n in range(count) for after, state in states
+    ]
+
+
+STORAGE = [("Active", 400, 4129, "InfiniBand", 50)] * 2
+PING = "bytes   #sent   #ack     total       time     MB/sec    usec/xfer   Mxfers/sec\n"
+ANY_NODE = {
+    "second-ports-uncabled": (ibstat(*rails(4), *rails(4, "Down", 10)), "healthy"),
+    "management-only": (ibstat(*rails(1, rate=100, layer="Ethernet"), *rails(1, "Down", layer="Ethernet")), "healthy"),
+    "unassigned-functions": (ibstat(*rails(2), *rails(8, "Down", model=4126)), "healthy"),
+    "no-subnet-manager": (ibstat(*rails(2, "Initializing")), "inconclusive"),
+    "nothing-up": (ibstat(*rails(1, "Down")), "inconclusive"),
+    "cut-listing": (ibstat(*rails(2))[:-30], "inconclusive"),
+    "no-verbs": ("Failed to get IB devices list: Function not implemented\n", "inconclusive"),
+    "ibstatus": (
+        "Infiniband device 'mlx5_0' port 1 status:\n\tstate:\t\t 4: ACTIVE\n\tphys state:\t 5: LinkUp\n"
+        "\trate:\t\t 200 Gb/sec (4X HDR)\n\tlink_layer:\t InfiniBand\n",
+        "healthy",
+    ),
+    "few-errors": (dump(symbol_error=3, port_rcv_errors=14), "healthy"),
+    "errors-stand-out": (dump(symbol_error=9000), "monitor"),
+    "other-spelling": (dump(symbol_error_count=9000), "monitor"),
+    "counters-alone": ("mlx5_0/ports/1/counters/link_downed:255\n", "monitor"),
+    "no-pma": (dump(**dict.fromkeys(counters.LINK, "N/A (no PMA)")), "inconclusive"),
+    "efa-unanswered": ("/sys/class/infiniband/rdmap16s27/hw_counters/no_completion_cmds:2\n", "reboot"),
+    "slow-once": ("".join(bandwidth(f"mlx5_{n}", 190 if n else 95) for n in range(4)), "monitor"),
+    "cut-table": (bandwidth("mlx5_0", 390)[:-95], "inconclusive"),
+    "no-table": (
+        bandwidth("mlx5_0", 390).partition(" #bytes")[0] + " Completion with error at client\n",
+        "inconclusive",
+    ),
+    "no-device": (" Did not detect devices \n If device exists, check if driver is up\n", "inconclusive"),
+    "lost-pings": (
+        PING + "1k      10      -9       20k         0.12s      0.16    6220.35       0.00\n",
+        "inconclusive",
+    ),
+    "cut-pings": (
+        PING + "64      10      =10      1.2k        0.00s      3.21      19.95   0.05\n1k  1",
+        "inconclusive",
+    ),
+    "bounce-at-boot": (log((20, "eth2: Link up"), (31, "eth2: Link down"), (35, "eth2: Link up")), "healthy"),
+    "one-flap": (log(*flaps(1, 0)), "monitor"),
+    "flaps-over-weeks": (log(*flaps(6, 3 * 86400)), "monitor"),
+    "flaps-in-an-hour": (log(*flaps(5, 600)), "reboot"),
+}
+A_DGX = {
+    "whole": (ibstat(*rails(8), *rails(2, "Down", model=4125, layer="Ethernet", first=20)), "healthy"),
+    "storage-is-no-rail": (ibstat(*rails(7), *rails(1, "Down", first=7), *STORAGE), "reboot"),
+    "functions-are-no-rails": (ibstat(*rails(7), *rails(4, model=4126, first=20)), "reboot"),
+    "half-rate": (ibstat(*rails(7), *rails(1, rate=200, first=7)), "reboot"),
+    "slower-switches": (ibstat(*rails(8, rate=200)), "inconclusive"),
+    "stuck-in-init": (ibstat(*rails(7), *rails(1, "Initializing", first=7)), "inconclusive"),
+    "uncabled": (ibstat(*rails(8, "Down"), *rails(2, rate=100, layer="Ethernet", first=20)), "inconclusive"),
+    "mebibytes": (bandwidth("mlx5_0", 43000, "MiB/sec"), "healthy"),
+    "under-the-floor": (bandwidth("mlx5_0", 42000, "MB/sec"), "monitor"),
+}
+
+
+@pytest.mark.parametrize(("cases", "options"), [(ANY_NODE, []), (A_DGX, ["--instance-type=dgx-h100"])])
+def test_kinds_of_output(operator, cases, options):
+    for name, (text, _) in cases.items():
+        operator.write(name, text)
+
+    nodes = operator.explain(*cases, *options)
+
+    assert {name: node["verdict"] for name, node in nodes.items()} == {name: v for name, (_, v) in cases.items()}
+    assert [name for name, node in nodes.items() if "tested" in node["checks"] or " raised " in str(node)] == []
+
+
+@given(
+    st.sampled_from([text for text, _ in (ANY_NODE | A_DGX).values()]),
+    st.integers(0, 900),
+    st.text("09.:[-/ \nk", max_size=8),
+)
+def test_damaged_output_is_read_or_refused(text, position, noise):
+    damaged = text[:position] + noise + text[position + 20 :]
+    for tool in TOOLS:
+        try:
+            assert tool.parse(Result(stdout=damaged)) is not None
+        except Untested as refusal:
+            assert str(refusal)
