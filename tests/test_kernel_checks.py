@@ -66,6 +66,12 @@ CASES = [
             f"{PORT} AER: device recovery successful",
         ],
     ),
+    ("monitor", "could not recover", [f"{PORT} AER: device recovery failed"]),
+    (
+        "monitor",
+        "0000:40:01.1: corrected PCIe error: 2 times",
+        [f"{PORT} AER: Corrected error received: 0000:00:00.0", f"{PORT} PCIe Bus Error: severity=Corrected"] * 2,
+    ),
     ("reboot", "contain", [f"{PORT} DPC: containment event, status:0x1f01 source:0x0000"]),
     ("healthy", "", [f"{PORT} DPC: error containment capabilities: Int Msg #0", f"{PORT} AER: enabled with IRQ 24"]),
     ("monitor", "nvme1", ["nvme nvme1: I/O 12 QID 3 timeout, aborting"]),
@@ -132,6 +138,10 @@ def test_simulated_faults_are_found_by_the_right_check(operator):
         "xid48": ("reboot", "serial 165"),
         "xid64": ("replace", "Xid 64"),
         "xid-recovered": ("monitor", "2 days ago; the driver has since"),
+        "xid-old": ("monitor", "2 days ago; its error count has since been reset"),
+        "xid-old+remap-pending": ("reboot", "Xid 48"),
+        "xid-old+driver-dead": ("reboot", "Xid 48"),
+        "xid79+hang": ("reboot", "Xid 79"),
         "xid-under-load": ("reboot", "xid_under_load: GPU 3: during the load, Xid 119"),
         "fallen-off": ("reboot", "xid: GPU 3: the GPU has fallen off the bus"),
         "sxid-fatal": ("reboot", "sxid: NVSwitch"),
@@ -157,12 +167,13 @@ def test_simulated_faults_are_found_by_the_right_check(operator):
     run = operator.run(
         *("--nodes", f"sim:p5.48xlarge:{len(planted) + 1}", "-n0"),
         *("-k", f"{OWN} or test_host or test_like_hosts or crashes or test_stress"),
-        *(f"--sim-fault={name}={fault}" for fault, name in names.items()),
+        *(f"--sim-fault={name}={fault}" for faults, name in names.items() for fault in faults.split("+")),
     )
 
     for fault, (verdict, words) in planted.items():
         assert (run.verdicts[names[fault]], words in run.why(names[fault])) == (verdict, True), fault
     assert run.why(f"sim-{len(planted) + 1:04}") == ""
+    assert run.why(names["xid79"]).count("fallen off") == 1
     assert "during the load" not in run.why(names["xid13"])
 
 

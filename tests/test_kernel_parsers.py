@@ -44,7 +44,7 @@ def facts_of(log):
         "xid_pci": sorted({event.part.removesuffix(".0") for event in found}),
         "sxids": sorted({event.code for event in sxids}),
         "fatal_sxids": sorted({event.code for event in sxids if event.verdict.condemns}),
-        "fallen_off": sorted({event.part for event in xid.find_uncoded(log) if event.kind == xid.FALLEN_OFF}),
+        "fallen_off": sorted({event.part for event in found + xid.find_uncoded(log) if event.kind == xid.FALLEN_OFF}),
         "recovery_action": actions and actions[-1].kind.partition(" is now ")[2],
         "aer": sorted({aer[event.kind] for event in machine.pcie_errors(log)}),
         "edac": sorted({edac[event.kind] for event in machine.machine_checks(log)}),

@@ -6,6 +6,8 @@ import nodeproof
 from nodeproof import Findings, Node, Verdict
 from nodeproof.model.errors import Untested
 from nodeproof.tools.kernel import xid
+from nodeproof.tools.kernel.codes import ECC_XIDS
+from nodeproof.tools.kernel.events import Event
 from nodeproof.tools.kernel.log import KERNEL_LOG, KernelLog
 from nodeproof.tools.nvidia.facts import Gpu
 from nodeproof.tools.nvidia.query import GPUS
@@ -58,29 +60,27 @@ def _judge_gpus(node: Node, log: KernelLog, findings: Findings, *, under_load: b
         return
     listed, logged, when = _listed_gpus(node), xid.named_gpus(log), "during the load, " * under_load
 
-    def report(verdict: Verdict, message: str, pci: str, lines: list[str]) -> None:
-        gpu = listed.get(pci) or logged.get(pci)
-        component = listed[pci].label if pci in listed else pci and f"GPU {pci}"
-        findings.add(verdict, when + message + (f" ({gpu.part})" if gpu else ""), component=component, evidence=lines)
+    def report(verdict: Verdict, what: str, event: Event, proof: str = "") -> None:
+        gpu = listed.get(event.part) or logged.get(event.part)
+        message = f"{when}{what}: {event.tally(log)}"
+        if proof and verdict in (Verdict.REBOOT, Verdict.INCONCLUSIVE):
+            verdict, message = Verdict.MONITOR, f"{message}; {proof}"
+        component = gpu.label if gpu else event.part and f"GPU {event.part}"
+        findings.add(verdict, f"{message} ({gpu.part})" if gpu else message, component=component, evidence=event.lines)
+
+    def recovery(event: Event, *, ecc: bool = False, reloaded: bool = False) -> str:
+        settled = not under_load and (log.age(event.entries[-1]) or 0) >= node.thresholds.kernel.quiet * 3600
+        return event.recovered or (_proof_of_recovery(listed.get(event.part), ecc, reloaded) if settled else "")
 
     for event in xids:
-        verdict, message = event.verdict, f"Xid {event.code}, {event.kind}: {event.tally(log)}"
-        settled = not under_load and (log.age(event.entries[-1]) or 0) >= node.thresholds.kernel.quiet * 3600
-        proof = event.recovered or (_proof_of_recovery(event, listed.get(event.part)) if settled else "")
-        if verdict == Verdict.REBOOT and proof:
-            verdict, message = Verdict.MONITOR, f"{message}; {proof}"
-        report(verdict, message, event.part, event.lines)
-
-    with_xid79 = {event.part for event in xids if event.code == 79}
+        proof = recovery(event, ecc=event.code in ECC_XIDS, reloaded=event.reloaded)
+        report(event.verdict, f"Xid {event.code}, {event.kind}", event, proof)
     for other in uncoded:
-        message, answers = f"{other.kind}: {other.tally(log)}", other.part in listed and not listed[other.part].lost
         if other.kind == xid.FALLEN_OFF:
-            if other.part not in with_xid79:
-                report(Verdict.REBOOT, message, other.part, other.lines)
-        elif other.kind == xid.NOT_STARTED and answers and not under_load:
-            report(Verdict.MONITOR, f"{message}; it answers now", other.part, other.lines)
+            report(Verdict.REBOOT, other.kind, other, recovery(other))
         else:
-            report(Verdict.INCONCLUSIVE, message, other.part, other.lines)
+            answers = other.part in listed and not listed[other.part].lost and not under_load
+            report(Verdict.INCONCLUSIVE, other.kind, other, "it answers now" * answers)
 
 
 def _judge_switches(node: Node, log: KernelLog, findings: Findings, *, under_load: bool = False) -> None:
@@ -99,10 +99,14 @@ def _listed_gpus(node: Node) -> dict[str, Gpu]:
         return {}
 
 
-def _proof_of_recovery(event: xid.Xid, gpu: Gpu | None) -> str:
+def _proof_of_recovery(gpu: Gpu | None, ecc: bool, reloaded: bool) -> str:
     """That a GPU answers is no proof: most do after an Xid that calls for a reset."""
-    if gpu is None or gpu.lost:
+    if gpu is None or gpu.lost or gpu.recovery_action not in (None, "None"):
         return ""
-    if event.reloaded:
-        return "the driver has since been loaded anew, and the GPU answers"
-    return ""
+    if ecc:
+        cleared = gpu.uncorrected == 0 and False in (gpu.remap_pending, gpu.retirement_pending)
+        pending = gpu.remap_pending or gpu.retirement_pending
+        return "its error count has since been reset, and no repair is pending" if cleared and not pending else ""
+    if gpu.recovery_action:
+        return "the GPU answers, and the driver asks for no recovery"
+    return "the driver has since been loaded anew, and the GPU answers" if reloaded else ""

@@ -33,6 +33,10 @@ _PLANTED = {
             _ACTION + " 0x1 (GPU Reset Required) to 0x0 (None)",
         ],
     ),
+    fault("xid-old", "a GPU had Xid 48 two days ago, and its counters show a reset", "monitor", hardware="gpu"): (
+        2 * 86400,
+        [_XID + " 48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer"],
+    ),
     fault("fallen-off", "a GPU fell off the bus with no Xid", "reboot", hardware="gpu"): (
         900,
         ["NVRM: GPU {slot}.0: GPU has fallen off the bus."],

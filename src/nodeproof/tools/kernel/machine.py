@@ -1,6 +1,7 @@
 """The kernel's reports of the machine itself: processors and memory, the PCIe bus, and its own stalls."""
 
 import re
+from itertools import zip_longest
 
 from nodeproof.tools.kernel.events import Event, Events
 from nodeproof.tools.kernel.lines import Entry
@@ -15,6 +16,7 @@ PCIE_CORRECTED = "corrected PCIe error"
 PCIE_NON_FATAL = "uncorrected, non-fatal PCIe error"
 PCIE_FATAL = "fatal PCIe error"
 PCIE_CONTAINED = "the port cut its link to contain a PCIe error"
+PCIE_NOT_RECOVERED = "the kernel could not recover the devices behind this port from a PCIe error"
 
 LOCKUP = "a CPU was stuck in the kernel"
 PANIC = "kernel panic"
@@ -40,6 +42,7 @@ _SEVERITY = r"(Correct(?:ed|able)|Uncorrect(?:ed|able) \((?:Non-)?Fatal\))"
 _SOURCE = re.compile(rf"({_ADDRESS}): ")
 _RECEIVED = re.compile(rf"AER: (?:Multiple )?{_SEVERITY} error (?:message )?received(?::| from)? ?({_ADDRESS})?")
 _DETAIL = re.compile(rf"PCIe Bus Error: severity={_SEVERITY}")
+_OUTCOME = re.compile(r"[Dd]evice recovery (successful|failed)")
 
 
 def machine_checks(log: KernelLog) -> list[Event]:
@@ -93,27 +96,27 @@ def _record_kind(number: str | None, severity: str) -> str:
 def pcie_errors(log: KernelLog) -> list[Event]:
     """Advanced Error Reporting and Downstream Port Containment, by the device at fault."""
     events = Events()
-    announced: tuple[str, str] | None = None
     recovering: list[Event] = []
-    for entry in log.messages:
-        text = entry.text
-        if "AER" not in text and "PCIe Bus" not in text and "DPC" not in text:
-            continue
-        source = match[1] if (match := _SOURCE.search(text)) else ""
-        if received := _RECEIVED.search(text):
-            announced = _pcie_kind(received[1]), received[2] or source
-            event = events.add(*announced, entry)
-        elif detail := _DETAIL.search(text):
-            kind = _pcie_kind(detail[1])
-            event = events.add(kind, source, entry, count=int(announced != (kind, source)))
-            announced = None
-        elif "DPC: containment event" in text:
+    entries = [entry for entry in log.messages if "AER" in entry.text or "PCIe" in entry.text or "DPC" in entry.text]
+    for entry, following in zip_longest(entries, entries[1:]):
+        source = match[1] if (match := _SOURCE.search(entry.text)) else ""
+        if received := _RECEIVED.search(entry.text):
+            # The line with the details names the device better: some ports announce every error as 00:00.0's.
+            detail = following and _DETAIL.search(following.text)
+            if detail and detail[1] == received[1]:
+                continue
+            event = events.add(_pcie_kind(received[1]), received[2] or source, entry)
+        elif detail := _DETAIL.search(entry.text):
+            event = events.add(_pcie_kind(detail[1]), source, entry)
+        elif "DPC: containment event" in entry.text:
             event = events.add(PCIE_CONTAINED, source, entry)
         else:
-            if outcome := re.search(r"[Dd]evice recovery (successful|failed)", text):
+            if outcome := _OUTCOME.search(entry.text):
                 for event in recovering:
                     event.entries.append(entry)
                     event.recovered = "the kernel recovered the device" if outcome[1] == "successful" else ""
+                if outcome[1] == "failed" and not recovering:
+                    events.add(PCIE_NOT_RECOVERED, source, entry)
                 recovering = []
             continue
         # The outcome names the port above the device, so it is taken to be for the report just before it.

@@ -10,7 +10,7 @@ from nodeproof.tools.kernel.codes import HARMLESS_NVLINK_BITS, RECOVERY_ACTIONS,
 from nodeproof.tools.kernel.events import Event, Events
 from nodeproof.tools.kernel.lines import Entry
 from nodeproof.tools.kernel.log import KernelLog
-from nodeproof.tools.nvidia.facts import Gpu, pci_address
+from nodeproof.tools.nvidia.facts import UNKNOWN_INDEX, Gpu, pci_address
 
 CODES = XIDS
 
@@ -125,17 +125,26 @@ def find_sxids(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
 def find_uncoded(log: KernelLog) -> list[Event]:
     """Failures that come with no code: `FALLEN_OFF`, `NOT_STARTED` and `GARBLED`."""
     events, named = Events(), ""
+    echoes: set[str] = set()
     for entry in log.messages:
         text = entry.text
         if "NVRM: Xid" in text or "SXid (" in text:
-            if not (_XID.search(text) or _SXID.search(text)):
+            match = _XID.search(text) or _SXID.search(text)
+            if not match:
                 events.add(GARBLED, "", entry)
+            elif match[2] == "79":
+                echoes.add(pci_address(match[1]))
+            elif match[2] == "154":
+                echoes.discard(pci_address(match[1]))
         elif "NVRM" in text:
             # A GPU that is dead when the driver loads is named two lines before the words.
             if gpu := _GPU.search(text):
                 named = pci_address(gpu[1])
             if "fallen off the bus" in text:
-                events.add(FALLEN_OFF, named, entry)
+                # The driver says it once more after each Xid 79.
+                if named not in echoes:
+                    events.add(FALLEN_OFF, named, entry)
+                echoes.discard(named)
             elif "RmInitAdapter failed" in text:
                 events.add(NOT_STARTED, named, entry)
     return events.all()
@@ -150,7 +159,7 @@ def named_gpus(log: KernelLog) -> dict[str, Gpu]:
             continue
         if match := _UUID.search(entry.text):
             pci = pci_address(match[1])
-            gpu = gpus[pci] = Gpu(-1, pci=pci, uuid=match[2])
+            gpu = gpus[pci] = Gpu(UNKNOWN_INDEX, pci=pci, uuid=match[2])
         elif gpu and (match := _SERIAL.search(entry.text)):
             gpu.serial, gpu = match[1], None
     return gpus
