@@ -1,0 +1,73 @@
+"""The size of the reports for 512 deep-tested nodes, and how soon the page is usable, beside pytest-html's own."""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import Browser, sync_playwright
+
+NODES = 512
+
+# A plugin that makes every check err, each with a long message of its own that does not compress.
+_EVERY_CHECK_ERRS = """
+import secrets, pytest
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    raise RuntimeError(secrets.token_hex(150))
+"""
+
+
+def nodeproof(folder: Path, name: str, *more: str) -> Path:
+    arguments = [f"--nodes=sim:p5.48xlarge:{NODES}", "--level=deep", f"--report-dir={name}", *more]
+    subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=folder, capture_output=True)
+    return folder / name
+
+
+def plain_pytest_html(folder: Path, tests: int) -> Path:
+    source = f"import pytest\n@pytest.mark.parametrize('n', range({tests}))\ndef test_empty(n): pass\n"
+    (folder / "test_empty.py").write_text(source)
+    arguments = ["test_empty.py", "--html=peer/report.html", "--self-contained-html", "--junitxml=peer/junit.xml"]
+    subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=folder, capture_output=True, check=True)
+    return folder / "peer"
+
+
+def seconds_to_use(browser: Browser, report: Path, ready: str) -> float:
+    times = []
+    for _ in range(5):
+        page = browser.new_page()
+        began = time.perf_counter()
+        page.goto(report.as_uri(), timeout=300_000)
+        page.wait_for_selector(ready, timeout=300_000)
+        times.append(time.perf_counter() - began)
+        page.close()
+    return statistics.median(times)
+
+
+def main() -> None:
+    checks = str(Path(__file__).resolve().parents[1] / "checks")
+    with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
+        folder = Path(temporary)
+        (folder / "errs.py").write_text(_EVERY_CHECK_ERRS)
+        runs = {
+            "Healthy": nodeproof(folder, "healthy", checks),
+            "Every check errs": nodeproof(folder, "errors", checks, "-p", "errs"),
+        }
+        record = json.loads((runs["Healthy"] / "verdicts.json").read_text())
+        tests = sum(len(node["checks"]) for node in record["nodes"])
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        peer = plain_pytest_html(folder, tests)
+        peer_seconds = seconds_to_use(browser, peer / "report.html", "#results-table .collapsible")
+        print(f"| {tests:,} tests | `report.html` | `junit.xml` | Usable after | Of the peer's time |\n{'|---' * 5}|")
+        for name, run in {**runs, "Peer": peer}.items():
+            seconds = peer_seconds if run == peer else seconds_to_use(browser, run / "report.html", "[data-ready]")
+            page, junit = ((run / file).stat().st_size / 1e6 for file in ("report.html", "junit.xml"))
+            print(f"| {name} | {page:.1f} MB | {junit:.1f} MB | {seconds:.2f} s | {seconds / peer_seconds:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
