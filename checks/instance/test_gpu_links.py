@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 gpus = nodeproof.probe(GPUS)
 
 _SMALLEST_BOARD = 4
-"""GPUs on a baseboard. A node with fewer is a slice of one, whose links may be off by design."""
+"""GPUs on a baseboard. A node with no more may be a slice of a larger one."""
 
 
 @pytest.mark.nvlink
@@ -48,15 +48,15 @@ def test_nvlink_count(node: Node, gpus: Gpus, thresholds: Thresholds, findings: 
 
 
 def _excuse(gpus: Gpus, gpu: Gpu, best: int, *, has_profile: bool) -> str:
-    """What in the set-up may have turned links off. It would do so to every GPU alike."""
+    """What in the set-up may have turned links off."""
     size = max(gpus.attached or 0, *(other.index + 1 for other in gpus.devices))
-    if gpu.active_links < best:
-        return ""
     if not best and gpus.fabric_manager is False and not gpu.beside_grace:
         return "Fabric Manager, which brings them up, is not running"
-    if not has_profile and size < _SMALLEST_BOARD and (size > 1 or not best):
-        return "on a slice of a baseboard that may be by design: set nvlink.links"
-    return ""
+    if has_profile or not gpu.designed_links or size != len(gpus.devices) or size > _SMALLEST_BOARD:
+        return ""
+    # A slice of a board loses links on every GPU alike, but for a slice of V100's uneven mesh.
+    alike = gpu.active_links == best and (not best or 1 < size < _SMALLEST_BOARD)
+    return "on a slice of a baseboard that may be by design: set nvlink.links" * (alike or "V100" in gpu.name)
 
 
 @pytest.mark.nvlink
@@ -105,6 +105,8 @@ def test_nvlink_topology(gpus: Gpus, thresholds: Thresholds, findings: Findings)
     Run against: captured output
     """
     bonds = [(gpu, list((gpu.peers or {}).values())) for gpu in showing(gpus, "topology", findings)]
+    if gpus.nics is not None:
+        findings.metric("topology.nics", gpus.nics, "cards")
     linked = [counts for _, counts in bonds if any(counts)]
     widest, fullest = max(map(max, linked), default=0), max(map(sum, linked), default=0)
     all_to_all = all(sum(map(bool, counts)) == len(linked) - 1 for counts in linked)

@@ -23,7 +23,7 @@ def test_gpu_ecc(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None
     Run against: captured output, a stand-in library over real SSH, simulation
     """
     most = thresholds.gpu.corrected_errors
-    for gpu in showing(gpus, "ECC", findings):
+    for gpu in showing(gpus, "ECC", findings, even_lost=True):
         if gpu.uncorrected:
             errors = counted(gpu.uncorrected, "uncorrectable ECC error")
             report(findings, gpu, "reboot", f"{errors} since its last reset, and there should be none")
@@ -52,7 +52,7 @@ def test_row_remapping(gpus: Gpus, findings: Findings) -> None:
     another repair waits for a reset
     Run against: captured output, a stand-in library over real SSH, simulation
     """
-    for gpu in showing(gpus, "row remapping", findings):
+    for gpu in showing(gpus, "row remapping", findings, even_lost=True):
         rows = f"{counted(gpu.remapped_uncorrectable or 0, 'row')} remapped for uncorrectable errors"
         if gpu.remap_failure:
             report(findings, gpu, "replace", f"row remapping has failed, with {rows}")
@@ -74,7 +74,7 @@ def test_retired_pages(gpus: Gpus, thresholds: Thresholds, findings: Findings) -
     Run against: captured output, a stand-in library over real SSH, simulation
     """
     limit = thresholds.gpu.retired_pages
-    for gpu in showing(gpus, "retired pages", findings):
+    for gpu in showing(gpus, "retired pages", findings, even_lost=True):
         pages = gpu.retired_pages
         if limit is not None and pages and pages >= limit:
             message = f"{counted(pages, 'page')} of memory retired, and the limit is {limit}"
@@ -89,6 +89,6 @@ def test_sram_threshold(gpus: Gpus, findings: Findings) -> None:
     Verdicts: `replace` when the driver's flag is set
     Run against: captured output, a stand-in library over real SSH, simulation
     """
-    for gpu in showing(gpus, "SRAM threshold", findings):
+    for gpu in showing(gpus, "SRAM threshold", findings, even_lost=True):
         if gpu.sram_threshold_exceeded:
             report(findings, gpu, "replace", "its uncorrectable SRAM errors have exceeded NVIDIA's threshold")

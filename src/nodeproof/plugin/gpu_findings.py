@@ -9,12 +9,13 @@ from nodeproof.model.verdict import Verdict
 from nodeproof.tools.nvidia.facts import Gpu, Gpus, Topic
 
 
-def showing(gpus: Gpus, topic: Topic, findings: Findings) -> list[Gpu]:
-    """The working GPUs that have a reading. One whose reading failed is `inconclusive`; with none, the check skips."""
+def showing(gpus: Gpus, topic: Topic, findings: Findings, *, even_lost: bool = False) -> list[Gpu]:
+    """The GPUs that have a reading. One whose reading failed is `inconclusive`; with none, the check skips."""
     for gpu in gpus.working:
         if topic in gpu.unread:
             report(findings, gpu, Verdict.INCONCLUSIVE, f"its {topic} could not be read: {gpu.unread[topic]}")
-    return [gpu for gpu in gpus.working if gpu.shows(topic)] or pytest.skip(f"no GPU shows its {topic}")
+    shown = [gpu for gpu in (gpus.devices if even_lost else gpus.working) if gpu.shows(topic)]
+    return shown or pytest.skip(f"no GPU shows its {topic}")
 
 
 def report(

@@ -175,6 +175,8 @@ class Gpus:
     """How many GPUs this session may not open."""
     fabric_manager: bool | None = None
     """Whether it is running."""
+    nics: int | None = None
+    """How many network cards the topology has."""
     read_at: float = 0
 
     @property

@@ -4,7 +4,7 @@ import itertools
 import re
 
 from nodeproof.model.errors import Untested
-from nodeproof.model.text import one_line
+from nodeproof.model.text import one_line, uncoloured
 from nodeproof.tools.nvidia import codes, smi_query
 from nodeproof.tools.nvidia.facts import UNKNOWN_INDEX, Gpu, Gpus, pci_address
 
@@ -21,13 +21,13 @@ _NO_HANDLE = _line(
     rf"Unable to de\w+ the device handle for (?:GPU|gpu) ?(?:(\d{{1,3}}): )?({_ADDRESS}): *(\S[^.\n]{{0,200}})"
 )
 _NO_START = _line(
-    r"Failed to initialize NVML: (.+)|NVIDIA-SMI (?:has failed|couldn't find).*|No devices (?:were )?found.*"
+    r"Failed to initialize NVML: (.+)|NVIDIA-SMI (?:has failed|couldn't find).*|No devices were found.*"
     r"|(?:-?\w{1,8}: ){0,2}nvidia-smi: (?:command )?not found"
 )
 _INFOROM = _line(rf"WARNING: infoROM is corrupted at gpu ({_ADDRESS})")
 _TABLE = _line(r"\| NVIDIA-SMI \d.*")
 _TABLE_ROW = re.compile(rf"\|\s{{1,8}}(\d{{1,3}})\s([^|]*)\|\s*({_ADDRESS})[^|]*\|([^|]*)\|", re.ASCII)
-_MATRIX = _line(r"(?:\[4m)?GPU0\s[^\n]{0,4000}CPU Affinity.*")
+_MATRIX = _line(r"(?:\[4m)?GPU\d{1,3}\s[^\n]{0,4000}CPU Affinity.*")
 _LINK = re.compile(r"Link (\d{1,3}): *(.*)", re.ASCII)
 
 # A plain word first, which is found far faster than a pattern in a log of gigabytes.
@@ -53,7 +53,7 @@ def recognise(text: str) -> bool:
 
 def read(text: str) -> Gpus:
     """Raises `Untested` if the text tells of no GPU."""
-    gpus = Gpus()
+    gpus, text = Gpus(), uncoloured(text)
     if "(UUID: " in text or " the device handle " in text:
         _listings(gpus, text)
     for table in _TABLE.finditer(text):
@@ -217,6 +217,7 @@ def _table_row(gpu: Gpu, row: re.Match[str], below: list[str]) -> None:
 def _matrix(gpus: Gpus, heading: str, lines: list[str]) -> None:
     """`topo -m`."""
     columns = [int(index) for index in re.findall(r"GPU([0-9]{1,3})\b", heading)]
+    gpus.nics = len(re.findall(r"\bNIC[0-9]|\bmlx[0-9]_", heading))
     rows = {cells[0]: cells[1:] for cells in map(str.split, reversed(lines)) if cells}
     whole = [index for index in columns if len(rows.get(f"GPU{index}", ())) > len(columns)]
     for index in whole:

@@ -29,7 +29,6 @@ CALLS: Dict[str, Any] = {
     "lifetime_uncorrected": ("TotalEccErrors", 1, 1),
     "remapped_rows": ("RemappedRows",),
     "repair": ("RepairStatus",),
-    "unrepairable": ("UnrepairableMemoryFlag_v1",),
     "retired_single": ("RetiredPages", 0),
     "retired_double": ("RetiredPages", 1),
     "retirement_pending": ("RetiredPagesPendingStatus",),
@@ -138,6 +137,16 @@ def fabric(handle: Any) -> Any:
     )
 
 
+def unrepairable(handle: Any) -> Any:
+    """pynvml's structure has a version before the flag, and nvml.h's has the flag alone. This suits either."""
+    words = (ctypes.c_uint * 2)(0x1000008, 0)
+    try:
+        code = pynvml._nvmlGetFunctionPointer("nvmlDeviceGetUnrepairableMemoryFlag_v1")(handle, words)
+    except pynvml.NVMLError as error:
+        code = error.value
+    return {"error": code} if code else 1 in list(words)
+
+
 def processes(handle: Any) -> Any:
     running = ask("nvmlDeviceGetComputeRunningProcesses_v3", handle)
     if running in ABSENT:
@@ -170,6 +179,7 @@ def describe(index: int) -> Dict[str, Any]:
             ask("nvmlDeviceGetCurrentClocksThrottleReasons", handle),
         ),
         sw_thermal_ns=first(entry["sw_thermal_ns"], thermal if failed(thermal) else thermal.violationTime),
+        unrepairable=unrepairable(handle),
         links=links(handle),
         fabric=fabric(handle),
         processes=processes(handle),

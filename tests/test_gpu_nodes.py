@@ -1,0 +1,184 @@
+"""The GPU checks on live nodes: the real pynvml on a stand-in library over SSH, and simulated nodes."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from bed.sshd import require, wait_until
+from running import CHECKS
+
+from nodeproof.tools import python
+from nodeproof.tools.nvidia import nvml
+
+GPU_CHECKS = sorted((CHECKS / "instance").glob("test_gpu_*.py"))
+LOAD = """
+import nodeproof
+
+load = nodeproof.probe('[ ! -e ~/later ] || cat ~/later >>~/readings')
+
+def test_load(load):
+    assert load.exit_code == 0
+"""
+# The parent of a vfork waits in state D until its child ends.
+STUCK = "#include <unistd.h>\nint main(void) { if (!vfork()) { sleep(600); _exit(0); } }\n"
+NVIDIA_SMI = """
+case "$*" in
+'-q -x')
+    echo '<nvidia_smi_log><driver_version>535.183.01</driver_version><attached_gpus>8</attached_gpus>'
+    for n in 0 1 2 3 4 5 6 7; do
+        [ $n = 6 ] && pending=Yes || pending=No
+        echo "<gpu id='00000000:5$n:00.0'><uuid>GPU-$n</uuid>"
+        echo "<remapped_rows><remapped_row_pending>$pending</remapped_row_pending></remapped_rows></gpu>"
+    done
+    echo '</nvidia_smi_log>' ;;
+'nvlink -s')
+    for n in 0 1 2 3 4 5 6 7; do
+        echo "GPU $n: NVIDIA H100 80GB HBM3 (UUID: GPU-$n)"
+        for link in $(seq 0 17); do echo "   Link $link: 26.562 GB/s"; done
+    done ;;
+esac
+"""
+
+
+@pytest.fixture(scope="session")
+def full_library(tmp_path_factory):
+    library = tmp_path_factory.mktemp("readings") / "libnvidia-ml.so.1"
+    source = Path(__file__).parent / "bed" / "nvml_readings.c"
+    subprocess.run([require("gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
+
+
+def add(bed, library, name, readings="", *, instance_type="p5.48xlarge", **gpus):
+    node = bed.add(name, instance_type)
+    node.gpus(**gpus)
+    shutil.copy(library, node.home / "lib")
+    node.write("readings", readings)
+    return node
+
+
+def plug(node, count, driver="nvidia", first=0x51):
+    for bus in range(first, first + count):
+        for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
+            node.write(f"sys/bus/pci/devices/0000:{bus:02x}:00.0/{name}", f"{value}\n")
+        node.write(f"sys/bus/pci/drivers/{driver}/0000:{bus:02x}:00.0", "")
+
+
+def failing(run, name):
+    return {check: v for check, v in run.nodes[name]["checks"].items() if v not in ("healthy", "skipped")}
+
+
+def test_readings_over_ssh(bed, operator, full_library):
+    add(bed, full_library, "sound")
+    bed.add("old-library").gpus()
+    worn = "failure 1\nsram 1\nuncorrected 2\nretiring 1\nfield230.0 4\nclocks 136\ntemperature 95\nwidth 8\n"
+    add(bed, full_library, "worn", worn + "field164.2 12500\nfield163.7 9000\nfabric 2\n")
+    plug(add(bed, full_library, "lost", "all -15\n"), 8)
+    add(bed, full_library, "unread", "pending -999\n")
+    add(bed, full_library, "unmanaged").tool("systemctl", "echo inactive; exit 3")
+    add(bed, full_library, "no-driver").home.joinpath("nvml").unlink()
+    passed_on = add(bed, full_library, "passed-on", count=7)
+    plug(passed_on, 7)
+    plug(passed_on, 1, "vfio-pci", first=0x58)
+    plug(add(bed, full_library, "unclaimed", count=7), 8)
+    add(bed, full_library, "other-model", instance_type="p4d.24xlarge", count=4)
+    plug(add(bed, full_library, "no-profile", instance_type="", links=16), 8)
+    bare = bed.add("no-python")
+    bare.without("python3")
+    bare.tool("nvidia-smi", NVIDIA_SMI)
+    bed.add("nothing").without("python3", "nvidia-smi")
+    bed.start()
+
+    run = operator.run(*bed.options, "--level=passive", *GPU_CHECKS)
+
+    assert failing(run, "sound") == failing(run, "old-library") == {}
+    assert run.nodes["sound"]["versions"] == {"NVIDIA driver": "570.148.08", "VBIOS": "96.00.BC.00.01"}
+    assert failing(run, "worn") == {
+        **dict.fromkeys(["row_remapping", "sram_threshold"], "replace"),
+        **dict.fromkeys(["gpu_ecc", "retired_pages", "recovery_action", "gpu_slowdown"], "reboot"),
+        **dict.fromkeys(["nvlink_speed", "fabric_state"], "reboot"),
+        **dict.fromkeys(["gpu_temperature", "gpu_pcie", "nvlink_errors"], "monitor"),
+    }
+    for line in run.why("worn").splitlines():
+        assert ": GPU 3: " in line and "(PCI 0000:54:00.0, UUID GPU-bed-3, serial 1650000000003)" in line
+    assert failing(run, "lost") == {"gpu_driver": "reboot", "gpu_count": "reboot"}
+    assert failing(run, "unread") == {"row_remapping": "inconclusive"}
+    assert failing(run, "unmanaged") == {"fabric_manager": "inconclusive"}
+    assert failing(run, "passed-on") == failing(run, "other-model") == {"gpu_count": "inconclusive"}
+    assert failing(run, "unclaimed") == {"gpu_count": "reboot"}
+    assert "7 of 8 GPUs: the driver lacks 0000:58:00.0" in run.why("unclaimed")
+    assert failing(run, "no-profile") == {"nvlink_count": "reboot"}
+    assert failing(run, "no-python") == {"row_remapping": "reboot"}
+    assert "GPU 6: a row remapping is pending" in run.why("no-python")
+    assert run.verdicts["no-driver"] == run.verdicts["nothing"] == "inconclusive"
+    assert "the NVIDIA driver is not loaded" in run.why("no-driver")
+    assert "nvidia-smi was not found" in run.why("nothing")
+    bed.assert_clean()
+
+
+def test_what_load_brings_out(bed, operator, full_library):
+    add(bed, full_library, "old-scars", "field270.0 90000000000\nfield163.1 900\n").write("later", "field163.1 1100\n")
+    add(bed, full_library, "ecc").write("later", "lifetime 1\n")
+    add(bed, full_library, "throttled").write("later", "field271.0 30000000000\n")
+    add(bed, full_library, "dropped").write("later", "all -15\n")
+    add(bed, full_library, "busy", process=1).write("later", "lifetime 1\n")
+    bed.start()
+
+    run = operator.run(*bed.options, *GPU_CHECKS, operator.write("test_load.py", LOAD))
+
+    assert failing(run, "old-scars") == {}
+    assert failing(run, "ecc") == failing(run, "dropped") == {"gpu_errors_under_load": "reboot"}
+    assert failing(run, "throttled") == {"gpu_slowdown_under_load": "reboot"}
+    assert "power brake held its clocks down for 30 s" in run.why("throttled")
+    assert failing(run, "busy") == {"load": "inconclusive"}
+
+
+def test_nothing_is_started_behind_a_stuck_nvidia_smi(bed, operator, full_library):
+    node = add(bed, full_library, "stuck")
+    node.tool("python3", "touch ~/asked")
+    node.tool("nvidia-smi", "touch ~/asked")
+    subprocess.run([require("gcc"), "-xc", "-o", node.home / "nvidia-smi", "-"], input=STUCK, text=True, check=True)
+    bed.start()
+    start = "setsid ~/nvidia-smi </dev/null >/dev/null 2>&1 &"
+    subprocess.run(["ssh", "-F", bed.ssh_config, "-oStrictHostKeyChecking=accept-new", "stuck", start], check=True)
+    wait_until(lambda: sum(line.endswith("/nvidia-smi") for line in node.processes()) == 2)
+
+    run = operator.run(*bed.options, "--timeout=20", *GPU_CHECKS, operator.write("test_load.py", LOAD))
+
+    assert run.verdicts == {"stuck": "inconclusive"}
+    assert "earlier commands are stuck in the driver" in run.why("stuck")
+    assert run.nodes["stuck"]["checks"]["load"] == "inconclusive"
+    assert not (node.home / "asked").exists()
+
+
+def test_the_report_runs_on_python_3_6(tmp_path, full_library):
+    installed = Path.home().glob(".pyenv/versions/3.6*/bin/python3.6")
+    oldest = next(installed, None) or shutil.which("python3.6") or pytest.skip("Python 3.6 is not installed")
+    (tmp_path / "nvml").write_text(f"8 18 {os.getpid()}")
+    (tmp_path / "readings").write_text("rows 3\npending 1\nunrepairable 1\n")
+
+    printed = subprocess.check_output(
+        [oldest, "-I", "-S", "-"],
+        input=python.bundle("nvml_report", "pynvml"),
+        env={"HOME": str(tmp_path), "LD_LIBRARY_PATH": str(full_library.parent)},
+        text=True,
+    )
+
+    gpus = nvml.read(printed)
+    assert [gpu.remap_pending for gpu in gpus.devices] == [index == 3 for index in range(8)]
+    assert [gpu.index for gpu in gpus.devices if gpu.unrepairable] == [3]
+    assert gpus.devices[0].processes[0][0] == os.getpid()
+    assert json.loads(printed)["gpus"][0]["fabric"] == [3, 0, 0]
+
+
+def test_a_dead_driver_is_never_accepted_and_a_busy_gpu_is_left_alone(operator):
+    faults = ["--sim-fault=sim-[0001-0003]=driver-dead", "--sim-fault=sim-0004=gpu-busy"]
+
+    passive = operator.run("--nodes=sim:p5.48xlarge:4", "--level=passive", *faults)
+    basic = operator.run("--nodes=sim:p5.48xlarge:4", *faults)
+
+    assert list(passive.verdicts.values()) == ["inconclusive"] * 3 + ["healthy"]
+    assert list(basic.verdicts.values()) == ["inconclusive"] * 4
+    assert "process 48211 (python3) on a GPU" in basic.why("sim-0004")
