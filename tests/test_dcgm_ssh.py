@@ -53,11 +53,12 @@ def test_a_diagnostic_that_ends_leaves_all_as_it_was(bed, operator):
     ready = {"nvidia-dcgm": "active", "nvidia-fabricmanager": "active", "persistence-1": "Enabled", "watches-2": "a"}
     assert during["stopped"].items() >= ready.items()
     assert during["stopped"]["policy"] == "0,0 -e -p -n -x -M 62 -T 90 -P 805"
+    assert [during["stopped"][name] for name in sorted(during["stopped"]) if "group" in name] == ["", "0", "1"]
     assert "engine" in during["no-systemd"]
     assert during["no-root"].items() >= {"engine": "", "persistence-1": "Disabled"}.items()
     assert during["watched"].items() >= before["watched"].items()
     assert "another agent's policy" in run.why("watched")
-    assert "GPU 1: Xid 48" in run.why("xid")
+    assert "GPU 1: Xid 48 during the diagnostic (PCI 0000:51:00.0, UUID GPU-abc1)" in run.why("xid")
     assert "dcgmi was not found" in run.why("missing")
     assert "already running" in run.why("taken")
     assert run.nodes["fails"]["checks"]["dcgm_deep"] == "withheld"

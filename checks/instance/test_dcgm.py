@@ -9,10 +9,11 @@ from nodeproof import Findings, Node, Thresholds, Verdict
 from nodeproof.model.verdict import worst
 from nodeproof.tools.base import Host
 from nodeproof.tools.dcgm.diagnostic import ESSENTIAL, MEASURES, Diagnostic
-from nodeproof.tools.dcgm.errors import NVLINK_DOWN, Problem, xid_verdict
+from nodeproof.tools.dcgm.errors import NVLINK_DOWN, Problem
 from nodeproof.tools.dcgm.health import SETTLING_SECONDS, Health
 from nodeproof.tools.dcgm.policy import NVLINK_RECOVERY, Policy
 from nodeproof.tools.dcgm.run import BASIC, DEEP, DcgmRun, has_switches
+from nodeproof.tools.kernel import xid
 
 pytestmark = pytest.mark.gpu
 
@@ -47,7 +48,7 @@ def test_dcgm_health(dcgm: DcgmRun, node: Node, findings: Findings) -> None:
     """
     if not dcgm.health:
         pytest.skip("the file shows no health report")
-    has_no_incident(dcgm.health, node.host, findings)
+    has_no_incident(dcgm, dcgm.health, node.host, findings)
     if dcgm.watched is not None and dcgm.watched < SETTLING_SECONDS and not dcgm.health.error:
         findings.add("healthy", "the diagnostic took under a minute, so the watches show states but no error rates")
 
@@ -62,7 +63,7 @@ def test_dcgm_policy(dcgm: DcgmRun, thresholds: Thresholds, findings: Findings) 
     """
     if not dcgm.policy:
         pytest.skip("the file shows no policy violations")
-    violates_no_policy(dcgm.policy, thresholds, findings)
+    violates_no_policy(dcgm, dcgm.policy, thresholds, findings)
 
 
 def test_dcgm_deep(dcgm_deep: DcgmRun, node: Node, findings: Findings) -> None:
@@ -75,8 +76,8 @@ def test_dcgm_deep(dcgm_deep: DcgmRun, node: Node, findings: Findings) -> None:
     assert dcgm_deep.diagnostic and dcgm_deep.health and dcgm_deep.policy
     passes_diagnostic(dcgm_deep, dcgm_deep.diagnostic, node.host, findings)
     is_as_fast_as_the_others(dcgm_deep.diagnostic, node.thresholds, findings, above=node.thresholds.dcgm.level)
-    has_no_incident(dcgm_deep.health, node.host, findings)
-    violates_no_policy(dcgm_deep.policy, node.thresholds, findings)
+    has_no_incident(dcgm_deep, dcgm_deep.health, node.host, findings)
+    violates_no_policy(dcgm_deep, dcgm_deep.policy, node.thresholds, findings)
 
 
 def passes_diagnostic(run: DcgmRun, diagnostic: Diagnostic, host: Host, findings: Findings) -> None:
@@ -90,8 +91,7 @@ def passes_diagnostic(run: DcgmRun, diagnostic: Diagnostic, host: Host, findings
     for test in diagnostic.tests:
         for problem in dict.fromkeys(test.problems):
             verdicts.append(verdict_on(problem, host) or Verdict.INCONCLUSIVE)
-            serial = diagnostic.serials.get(problem.entity)
-            report(verdicts[-1], f"{test.name} test{f' (serial {serial})' if serial else ''}", problem, host, findings)
+            report(verdicts[-1], f"{test.name} test{run.part(problem.entity)}", problem, host, findings)
         for entity in test.unexplained:
             findings.add("inconclusive", f"the {test.name} test failed and gave no reason", component=entity)
     if diagnostic.error or not diagnostic.tests:
@@ -142,7 +142,7 @@ def is_as_fast_as_the_others(
                 )
 
 
-def has_no_incident(health: Health, host: Host, findings: Findings) -> None:
+def has_no_incident(run: DcgmRun, health: Health, host: Host, findings: Findings) -> None:
     for incident in health.incidents:
         problem, verdict = incident.problem, verdict_on(incident.problem, host)
         if incident.health == "Warning":
@@ -150,7 +150,9 @@ def has_no_incident(health: Health, host: Host, findings: Findings) -> None:
                 verdict = Verdict.MONITOR
         elif not verdict or (verdict.accepted and not problem.xids and not problem.links_down):
             verdict = Verdict.INCONCLUSIVE
-        report(verdict, f"{incident.system} {incident.health.lower()}", problem, host, findings)
+        report(
+            verdict, f"{incident.system} {incident.health.lower()}{run.part(problem.entity)}", problem, host, findings
+        )
     if health.error:
         findings.add("inconclusive", f"DCGM's health watches gave no full result: {health.error}")
     elif health.overall != "Healthy" and not health.incidents:
@@ -158,7 +160,7 @@ def has_no_incident(health: Health, host: Host, findings: Findings) -> None:
         findings.add(verdict, f"DCGM's overall health is {health.overall}, with no incident listed")
 
 
-def violates_no_policy(policy: Policy, thresholds: Thresholds, findings: Findings) -> None:
+def violates_no_policy(run: DcgmRun, policy: Policy, thresholds: Thresholds, findings: Findings) -> None:
     if policy.errors:
         findings.add("inconclusive", f"could not listen for violations: {policy.errors[0]}", evidence=policy.errors)
     if policy.foreign:
@@ -170,26 +172,28 @@ def violates_no_policy(policy: Policy, thresholds: Thresholds, findings: Finding
     }
     for violation in policy.violations:
         kind, value, gpu, lines = violation.kind, violation.value, violation.gpu, violation.lines
+        when = f"during the diagnostic{run.part(gpu)}"
         if kind in limits:
             key, most, unit, verdict = limits[kind]
             if most is not None and value > most:
-                message = f"{value} {unit} during the diagnostic; at most {most} are expected"
+                message = f"{value} {unit} {when}; at most {most} are expected"
                 findings.add(
                     verdict, message, component=gpu, evidence=lines, threshold=key, measured=value, expected=most
                 )
         elif kind == "Xid":
-            message = f"Xid {value} during the diagnostic"
-            findings.add(xid_verdict(value, thresholds), message, component=gpu, evidence=lines)
+            known = xid.lookup(value, thresholds)
+            message = f"Xid {value} {when}: {known.meaning}"
+            findings.add(known.verdict, message, component=gpu, evidence=lines)
         elif kind == "double-bit ECC errors":
-            findings.add("reboot", f"{kind}: {value} since the driver was loaded", component=gpu, evidence=lines)
+            findings.add("reboot", f"{kind}: {value} seen {when}", component=gpu, evidence=lines)
         elif violation.rose:
             verdict = Verdict.REBOOT if kind == NVLINK_RECOVERY else Verdict.MONITOR
-            findings.add(verdict, f"{kind} rose to {value} during the diagnostic", component=gpu, evidence=lines)
+            findings.add(verdict, f"{kind} rose to {value} {when}", component=gpu, evidence=lines)
 
 
 def verdict_on(problem: Problem, host: Host) -> Verdict | None:
     """None for a message that is not known."""
-    verdicts = [xid_verdict(code, host.thresholds) for code in problem.xids]
+    verdicts = [xid.lookup(code, host.thresholds).verdict for code in problem.xids]
     for code in problem.ids:
         links = host.thresholds.nvlink.links
         unbridged = not has_switches(host) and (links == 0 or problem.links_down >= SMALLEST_BRIDGE)
@@ -206,4 +210,4 @@ def report(verdict: Verdict, source: str, problem: Problem, host: Host, findings
     # With a threshold named, the same error on most like nodes is put down to their set-up or this release of DCGM.
     shared = f"DCGM error {problem.ids[0]}" if verdict.condemns and problem.ids and not host.from_file else ""
     message = f"{source}{printed}: {problem.text}"
-    findings.add(verdict, message, component=problem.entity, evidence=[problem.text], threshold=shared)
+    findings.add(verdict, message, component=problem.entity, threshold=shared)

@@ -14,7 +14,14 @@ if [ "$1" != diag ] && [ ! -e engine ]; then
     exit 235
 fi
 case "$1 $2 $4" in
-"discovery -l "*) printf '2 GPUs found.\n| 0      | Name: NVIDIA H100 |\n| 1      | Name: NVIDIA H100 |\n' ;;
+"discovery -l "*)
+    echo '2 GPUs found.'
+    for gpu in 0 1; do
+        echo "| $gpu      | Name: NVIDIA H100 80GB HBM3    |"
+        echo "|        | PCI Bus ID: 00000000:5$gpu:00.0   |"
+        echo "|        | Device UUID: GPU-abc$gpu          |"
+    done
+    printf '0 NvSwitches found.\n1 CPU found.\n| 7      | Name: Grace TH500 |\n' ;;
 "group -c "*)
     id=2; while [ -e "group-$id" ]; do id=$((id + 1)); done
     echo "$5" >"group-$id"

@@ -68,7 +68,7 @@ for listener in $listeners; do
     kill "${listener#*:}" 2>/dev/null || echo "error=the listener of GPU $gpu ended: $(last "$(cat "listener-$gpu")")" >>policy
 done
 
-for part in changes diag health-earlier health policy listener-*; do
+for part in changes discovery diag health-earlier health policy listener-*; do
     [ ! -e "$part" ] || printf '== %s\n%s\n' "$part" "$(cat "$part")"
 done
 printf '== end\nlevel=%s status=%s watched=%s\n' "$level" "$status" "$((ended - began))"

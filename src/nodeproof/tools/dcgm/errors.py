@@ -8,8 +8,6 @@ import re
 from dataclasses import dataclass
 
 from nodeproof.model.verdict import Verdict
-from nodeproof.thresholds.schema import Thresholds
-from nodeproof.tools.kernel import xid
 
 NVLINK_DOWN = 14
 XID = 101
@@ -77,11 +75,14 @@ _WORDING = {
     56: r"Couldn't allocate at least",
     57: r"indicated that a double-bit ECC error | uncorrectable ECC error encountered",
     58: r"memory mismatch was detected",
+    60: r"ECC Memory is not turned on",
     62: r"only achieved a memory bandwidth",
     63: r"did not reach desired power minimum",
+    68: r"without 2 or more gpus",
     69: r"only return up to four errors",
     70: r"NvLink errors found occur+ing per second",
     71: r"NVLink \(should be 0\) | Detected \d+ nvlink_(?:replay|recovery)_error",
+    78: r"does not support the L1 cache test",
     79: r"miscompare failure in the L1 cache",
     80: r"row remapping failed | Detected \d+ row_remap_failure",
     81: r"had an uncontained error",
@@ -158,8 +159,3 @@ class Problem:
 def gpu_named_in(text: str) -> str:
     match = re.search(r"\bGPU (\d{1,2})\b", text)
     return f"GPU {match[1]}" if match else ""
-
-
-def xid_verdict(code: int, thresholds: Thresholds) -> Verdict:
-    """DCGM passes on an Xid's code and nothing of its text."""
-    return thresholds.kernel.xid.get(str(code)) or xid.CODES.get(code, (Verdict.MONITOR,))[0]

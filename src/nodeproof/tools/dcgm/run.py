@@ -3,7 +3,7 @@
 import functools
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
 from nodeproof.model.command import Command, Result
@@ -14,6 +14,7 @@ from nodeproof.tools.dcgm import diag_json, diag_table, health, policy
 from nodeproof.tools.dcgm.diagnostic import Diagnostic
 from nodeproof.tools.dcgm.health import Health
 from nodeproof.tools.dcgm.policy import Policy
+from nodeproof.tools.nvidia.facts import Gpu, pci_address
 
 _FOLDERS = ("/usr/local/dcgm/bin", "/usr/local/nvidia/bin")
 _DCGMI = Program("dcgmi", "install NVIDIA's datacenter-gpu-manager package", _FOLDERS)
@@ -47,6 +48,14 @@ class DcgmRun:
     changes: list[str] = field(default_factory=list)
     """What was started or set for the run, or could not be."""
     not_restored: list[str] = field(default_factory=list)
+    gpus: dict[str, Gpu] = field(default_factory=dict)
+    """By label, as the host engine numbers them."""
+
+    def part(self, entity: str) -> str:
+        """What a technician finds it by, in brackets after a space. Empty if nothing is known."""
+        serial = self.diagnostic.serials.get(entity, "") if self.diagnostic else ""
+        known = replace(self.gpus.get(entity, Gpu(-1)), serial=serial).part
+        return f" ({known})" if known else ""
 
 
 @functools.cache
@@ -107,7 +116,13 @@ def parse(result: Result) -> DcgmRun:
         watched=int(ending[3]),
         changes=parts.get("changes", "").strip().splitlines(),
         not_restored=re.findall(r"^not restored: (.*)", result.stderr, re.MULTILINE),
+        gpus=_gpus(parts.get("discovery", "")),
     )
+
+
+def _gpus(discovery: str) -> dict[str, Gpu]:
+    rows = re.findall(r"^\| (\d{1,4}) +\| Name:.*\n.*PCI Bus ID: (\S+).*\n.*UUID: (\S+)", discovery, re.MULTILINE)
+    return {f"GPU {index}": Gpu(int(index), pci=pci_address(pci), uuid=uuid) for index, pci, uuid in rows}
 
 
 def _diagnostic(text: str) -> Diagnostic | None:

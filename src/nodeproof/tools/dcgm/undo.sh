@@ -6,6 +6,11 @@ ask() {
     case $? in 0) ;; 124 | 137) hung=1; return 1 ;; *) return 1 ;; esac
 }
 
+# An engine that was started for the load takes its groups and policies with it.
+left_in_engine() {
+    grep -qE '^started (nvidia-dcgm|nv-hostengine)' changes || echo "not restored: DCGM's $1"
+}
+
 # The diagnostic runs inside the engine and outlives dcgmi. This variable is dcgmi's own way to stop it.
 if [ -e diagnosing ]; then
     DCGMI_STOP_DIAG_HOSTNAME=localhost
@@ -18,14 +23,14 @@ fi
 if [ -s policy-group ]; then
     group=$(cat policy-group)
     if ! ask policy -g "$group" --get -v; then
-        echo "not restored: DCGM's policy"
+        left_in_engine policy
     elif [ ! -e policy-set ] || [ "$(cat answer)" = "$(cat policy-set)" ]; then
-        ask policy -g "$group" --clear || echo "not restored: DCGM's policy"
+        ask policy -g "$group" --clear || left_in_engine policy
     fi
 fi
 
 for group in $(sed -n 's/.*with a group ID of \([0-9][0-9]*\).*/\1/p' groups 2>/dev/null); do
-    ask group -d "$group" || echo "not restored: DCGM's group $group"
+    ask group -d "$group" || left_in_engine "group $group"
 done
 
 stop_unit() {
