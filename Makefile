@@ -7,8 +7,8 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/pytest --nodes demo || test $$? -eq 1
 
-test: .venv/installed-dev system-packages
-	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -n 3 --dist worksteal
+test: .venv/installed-dev .venv/installed-torch system-packages
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 3 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,7 +20,8 @@ docs: .venv/installed
 	$(BIN)/python docs/generate.py
 
 system-packages:
-	@sh .ci/packages openssh-server openssh-client stress-ng gcc libc6-dev git procps tcsh
+	@sh .ci/packages openssh-server openssh-client stress-ng gcc libc6-dev git procps tcsh iproute2 \
+		chromium libfabric-bin openmpi-bin slurmctld slurmd slurm-client munge
 
 # Debian and Ubuntu ship Python without the part of venv that installs pip.
 $(BIN)/pip:
@@ -34,3 +35,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev]'
 	@touch $@ .venv/installed
+
+# Only one test needs PyTorch, so it has an environment of its own. Where it cannot be had, that test skips.
+.venv/installed-torch: | $(BIN)/pip
+	-$(PYTHON) -m venv .venv/torch && .venv/torch/bin/pip install --quiet --disable-pip-version-check torch==2.13.0 && touch $@

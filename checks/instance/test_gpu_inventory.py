@@ -27,6 +27,8 @@ def test_gpu_driver(gpus: Gpus, findings: Findings) -> None:
     if not gpus.devices and not gpus.gaps:
         findings.add("inconclusive", "the driver lists no GPU")
     for gpu in gpus.devices:
+        if gpu.serial or gpu.pci:
+            findings.part(gpu.label, gpu.serial, gpu.pci)
         if gpu.lost:
             report(findings, gpu, "reboot", f"the driver lists it but cannot reach it: {gpu.lost}")
         for warning in gpu.warnings:

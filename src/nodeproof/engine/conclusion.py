@@ -57,7 +57,7 @@ def conclude(
     recall: Callable[[Sequence[NodeRecord]], Past] | None,
 ) -> Conclusion:
     outcomes, stopped, inherited = coordinator.outcomes(), coordinator.stopped, settings.inherited
-    judgement = judge(coordinator.hosts_as_left(), outcomes, final=True, stopped=stopped)
+    judgement = judge(coordinator.hosts_as_left(), outcomes, final=True, stopped=stopped, day=settings.day)
     parts: dict[str, list[Part]] = defaultdict(list)
     for outcome in outcomes:
         parts[outcome.test.node] += outcome.parts

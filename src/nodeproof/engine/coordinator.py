@@ -240,7 +240,7 @@ class Coordinator:
     def _accepted(self) -> list[str]:
         if self.stopped:
             return []
-        judgement = judge(self.hosts, list(self._outcomes.values()), final=False)
+        judgement = judge(self.hosts, list(self._outcomes.values()), final=False, day=self._settings.day)
         accepted = {node.name for node in judgement.nodes if node.verdict.accepted}
         return retest.with_partners([host for host in self.hosts if host.name in accepted], self._settings.inherited)
 

@@ -1,9 +1,11 @@
 """All that decides what a run does. The controller hands it to each worker."""
 
 from dataclasses import dataclass, field
+from datetime import date
 
 from nodeproof.engine.manifest import Inherited
 from nodeproof.engine.sources import Source
+from nodeproof.fleet import waivers
 from nodeproof.fleet.gate import Gate
 from nodeproof.model.target import Target
 from nodeproof.model.verdict import Level
@@ -32,3 +34,8 @@ class Settings:
     """From pytest's `--timeout`. 0 leaves each command its own deadline."""
     preflight_only: bool = False
     max_failures: int = 0
+
+    @property
+    def day(self) -> date:
+        """The day that decides which waivers hold."""
+        return waivers.day_of(self.started)

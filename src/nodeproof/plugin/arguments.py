@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from nodeproof.engine.manifest import Inherited
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines, SavedRun, Simulation, Source
+from nodeproof.fleet import waivers
 from nodeproof.fleet.gate import Gate
 from nodeproof.inventory import names, spec
 from nodeproof.model.errors import BadInput, nearest
@@ -49,6 +50,7 @@ def read(config: pytest.Config, given: Given | None, earlier: Earlier | None) ->
         files.append(file.parse(site_thresholds, site_name, site=True))
     layers = Layers(files)
     _check_types(layers)
+    waivers.check_nodes(files)
     for name, default in _DEFAULTS.items():
         if getattr(option, name) is None:
             setattr(option, name, default)

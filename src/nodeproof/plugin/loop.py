@@ -12,6 +12,7 @@ import pytest
 from nodeproof.engine.node import Node
 from nodeproof.engine.runner import Runner
 from nodeproof.engine.stages import Stage, arrange
+from nodeproof.fleet import waivers
 from nodeproof.model.command import Result
 from nodeproof.model.record import Outcome
 from nodeproof.model.verdict import Verdict
@@ -61,7 +62,8 @@ class Loop:
                     self._withhold(check, "the node was already condemned, so it got no further load")
                 else:
                     checks.append(check)
-            track.condemned |= any(verdict.condemns for verdict in self._run_all(checks))
+            host, day = track.node.host, self._runner.settings.day
+            track.condemned |= any(waivers.condemns(host, *judged, day) for judged in self._run_all(checks))
             active -= not self._advance(track)
 
     def run_cluster_checks(self, accepted: list[str]) -> None:
@@ -105,15 +107,18 @@ class Loop:
         else:
             self._ready.put(track)
 
-    def _run_all(self, checks: list[Check]) -> list[Verdict]:
-        verdicts = [self._judged[check.test.id] for check in checks if check.test.id in self._judged]
+    def _run_all(self, checks: list[Check]) -> list[tuple[str, Verdict]]:
+        """Gives each check's name and verdict."""
+        verdicts = [
+            (check.test.check, self._judged[check.test.id]) for check in checks if check.test.id in self._judged
+        ]
         due = [check for check in checks if check.test.id not in self._judged]
         for check, following in zip_longest(due, due[1:]):
             outcome = self._run(check, following.item if following else None)
             if outcome is None:
                 break
             self._coordinator.finished(outcome)
-            verdicts.append(outcome.verdict)
+            verdicts.append((check.test.check, outcome.verdict))
         return verdicts
 
     def _withhold(self, check: Check, reason: str) -> None:

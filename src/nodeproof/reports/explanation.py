@@ -4,7 +4,7 @@ from typing import TextIO
 
 from rich.text import Text
 
-from nodeproof.model.record import NodeRecord, Record
+from nodeproof.model.record import Finding, NodeRecord, Record
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
 from nodeproof.reports.console import STYLES, console_on
@@ -17,7 +17,11 @@ def show(record: Record, file: TextIO) -> None:
     console = console_on(file)
     for node in record.nodes:
         console.print(Text.assemble((printable(node.name), "bold"), ": ", (node.verdict.value, STYLES[node.verdict])))
+        # What many checks say alike, such as that the driver is dead, is said once.
+        distinct: dict[str, Finding] = {}
         for finding in node.findings:
+            distinct.setdefault(finding.text, finding)
+        for finding in distinct.values():
             word = "note" if finding.verdict == Verdict.HEALTHY else finding.verdict.value
             console.print(Text.assemble("  ", (word, STYLES[finding.verdict]), f" {finding.check}: {finding.text}"))
             for line in finding.evidence[:_EVIDENCE_LINES]:
