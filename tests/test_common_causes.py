@@ -25,7 +25,7 @@ def noisy(count, noise, seed=0):
     return [dice.gauss(400, 400 * noise) for _ in range(count)]
 
 
-@pytest.mark.parametrize("size", [2, 3, 16])
+@pytest.mark.parametrize("size", [3, 16])
 def test_a_count_that_every_node_misses_is_set_up(size):
     judgement = judged(fleet(size, rack=8), [counted(8, expected=16)] * size)
 

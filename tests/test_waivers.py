@@ -107,3 +107,10 @@ def test_a_whole_run_shows_its_waivers(operator):
     assert "waived until 2999-01-01 (part on order), else reboot" in run.output
     assert "expired on 2020-01-01" in run.why("sim-0003")
     assert "waived until 2999-01-01" in (run.folder / "report.html").read_text()
+
+
+def test_a_waived_node_gets_its_load(operator):
+    site = operator.write("site.toml", waiver('"sim-0002"', "nvlink_count", "2999-01-01"))
+    arguments = ["--nodes=sim:p5.48xlarge:3", "--sim-fault=sim-0002=nvlink-down", f"--thresholds={site}", "-n0"]
+    run = operator.run(*arguments, "-k", "nvlink_count or test_stress")
+    assert (run.verdicts["sim-0002"], run.nodes["sim-0002"]["checks"]["stress"]) == ("monitor", "healthy")

@@ -6,7 +6,7 @@ import nodeproof
 from nodeproof import Findings, Node, Thresholds
 from nodeproof.fleet.cards import usual_counts
 from nodeproof.model.text import counted, duration
-from nodeproof.plugin.fixtures import RUNNER
+from nodeproof.tools.base import Host
 from nodeproof.tools.rdma import counters
 from nodeproof.tools.rdma.facts import Port, Ports
 from nodeproof.tools.rdma.libfabric import FI_INFO, PINGPONG, Ping, Pings, Providers
@@ -34,8 +34,8 @@ def cards(ports: Ports) -> list[Port]:
 
 
 @pytest.fixture(scope="session")
-def usual_efas(request: pytest.FixtureRequest) -> dict[str, int]:
-    return usual_counts(request.config.stash[RUNNER].hosts.values(), lambda identity: len(identity.efas))
+def usual_efas(nodeproof_hosts: list[Host]) -> dict[str, int]:
+    return usual_counts(nodeproof_hosts, lambda identity: len(identity.efas))
 
 
 def hold_count(count: int, usual: int, thresholds: Thresholds, findings: Findings) -> None:

@@ -6,7 +6,7 @@ import nodeproof
 from nodeproof import Findings, Node, Thresholds, Verdict
 from nodeproof.fleet.cards import connectx_functions, usual_counts
 from nodeproof.model.text import duration
-from nodeproof.plugin.fixtures import RUNNER
+from nodeproof.tools.base import Host
 from nodeproof.tools.rdma import counters
 from nodeproof.tools.rdma.facts import Port, Ports
 from nodeproof.tools.rdma.rails import rails_of, top_rate
@@ -26,8 +26,8 @@ def rails(ports: Ports, thresholds: Thresholds) -> list[Port]:
 
 
 @pytest.fixture(scope="session")
-def usual_functions(request: pytest.FixtureRequest) -> dict[str, int]:
-    return usual_counts(request.config.stash[RUNNER].hosts.values(), connectx_functions)
+def usual_functions(nodeproof_hosts: list[Host]) -> dict[str, int]:
+    return usual_counts(nodeproof_hosts, connectx_functions)
 
 
 def test_ib_ports(node: Node, ports: Ports, rails: list[Port], findings: Findings) -> None:

@@ -83,10 +83,13 @@ def hardware_of(identity: Identity, expected: Thresholds) -> frozenset[str]:
     has = {
         "gpu": gpus,
         "nvlink": gpus and (expected.gpu.count != 1 if expected.nvlink.links is None else expected.nvlink.links > 0),
-        "efa": bool(expected.efa.most or identity.efas),
-        "infiniband": bool(identity.connectx and expected.efa.most is None)
-        if expected.ib.ports is None
-        else expected.ib.ports > 0,
+        "efa": bool(expected.efa.most or identity.efas if expected.efa.count is None else expected.efa.count),
+        "infiniband": bool(expected.ib.devices)
+        or (
+            bool(identity.connectx and expected.efa.most is None)
+            if expected.ib.ports is None
+            else expected.ib.ports > 0
+        ),
         "neuron": bool(identity.neurons if expected.neuron.devices is None else expected.neuron.devices),
     }
     return frozenset(name for name, present in has.items() if present)

@@ -16,6 +16,7 @@ from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.tools.base import Host
 
+_FEWEST_NODES = 3
 _ALIKE = 0.1
 """A miss within this share of the usual miss is like it. Counts get no such margin."""
 _FAR = 6
@@ -92,7 +93,8 @@ def _widest(hosts: Mapping[str, Host], misses: _Misses, nodes: set[str], kind: s
     what = f"lag in {threshold.removeprefix(outliers.PREFIX)}" if outlying else f"miss {threshold} in the same way"
     candidates: list[tuple[int, _Shared]] = []
     own = _among(misses, nodes)
-    if not outlying and len(own) * 2 > len(nodes) and len(alike := _alike(own)) > 1:
+    most = len(nodes) >= _FEWEST_NODES and len(own) * 2 > len(nodes)
+    if not outlying and most and len(alike := _alike(own)) > 1:
         summary = (
             f"{len(alike)} of {len(nodes)} like nodes ({kind}) {what}, so the set-up or the threshold is the likely "
             "cause, not their hardware"

@@ -6,7 +6,7 @@ from nodeproof.engine.findings import Findings
 from nodeproof.engine.node import Node
 from nodeproof.engine.runner import Runner
 from nodeproof.thresholds.schema import Thresholds
-from nodeproof.tools.base import HARDWARE
+from nodeproof.tools.base import HARDWARE, Host
 
 RUNNER = pytest.StashKey[Runner]()
 ACCEPTED = pytest.StashKey[list[str]]()
@@ -42,6 +42,12 @@ def node(request: pytest.FixtureRequest) -> Node:
 def nodes(request: pytest.FixtureRequest) -> list[Node]:
     """The nodes still accepted once each has had its own checks. A test that uses it waits for that."""
     return [request.config.stash[RUNNER].node(name) for name in request.config.stash[ACCEPTED]]
+
+
+@pytest.fixture(scope="session")
+def nodeproof_hosts(request: pytest.FixtureRequest) -> list[Host]:
+    """Private to the built-in checks: what discovery found of every node. It waits for no barrier."""
+    return list(request.config.stash[RUNNER].hosts.values())
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ class SimNode:
     """The shipped profile that it is built to. A site's thresholds do not change it."""
     faults: frozenset[str]
     fleet: "Fleet"
+    restarts: int = 0
 
     def dice(self, purpose: str) -> random.Random:
         """The same numbers in every run and every worker."""
@@ -44,9 +45,9 @@ class SimNode:
     def noisy(self, value: float, purpose: str, spread: float = 0.01) -> float:
         return value * self.dice(purpose).gauss(1, spread)
 
-    def boot_id(self, command: Command) -> str:
-        crashes = sum(count(self, command) for count in RESTARTS)
-        digits = f"{self.dice(f'boot {crashes}').getrandbits(128):032x}"
+    @property
+    def boot_id(self) -> str:
+        digits = f"{self.dice(f'boot {self.restarts}').getrandbits(128):032x}"
         return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
     def answer(self, command: Command) -> Result:
@@ -58,7 +59,7 @@ class SimNode:
             result = ANSWERS[command.tool](self, command)
         else:
             result = failed("not-run", f"the simulator does not know {command.tool}")
-        return replace(result, boot_id=self.boot_id(command))
+        return replace(result, boot_id=self.boot_id)
 
 
 Answer = Callable[[SimNode, Command], Result]
@@ -72,8 +73,6 @@ KERNEL_LINES: list[Callable[[SimNode, Command], list[tuple[float, str]]]] = []
 """Each gives one part's kernel messages, with their seconds since boot."""
 MISSING_PROGRAMS: dict[str, str] = {}
 """For the preflight: the program that a fault takes away."""
-RESTARTS: list[Callable[[SimNode, Command], int]] = []
-"""Each gives how often the node has restarted by the end of a command."""
 
 
 def fault(name: str, meaning: str, verdict: str, *, level: str = "passive", hardware: str = "") -> str:

@@ -1,26 +1,17 @@
 """Nodes that restart under stress-ng."""
 
 from nodeproof.model.command import Command, Result, failed
-from nodeproof.sim.node import RESTARTS, SimNode, answers, fault, printed
+from nodeproof.sim.node import SimNode, answers, fault, printed
 from nodeproof.sim.parts.stress_ng import stress_ng
 
 ONCE = fault("crash-once", "it restarts under load, and survives the second try", "monitor", level="basic")
 ALWAYS = fault("crash", "it restarts under load, every time", "replace", level="basic")
 
 
-def _restarts(node: SimNode, command: Command) -> int:
-    """A command does not show whether it comes after the load, so the count is kept on the node."""
-    return int(vars(node).get("restarts", 0))
-
-
-RESTARTS.append(_restarts)
-
-
 @answers("stress-ng")
 def stress_or_crash(node: SimNode, command: Command) -> Result:
-    restarts = _restarts(node, command)
-    if ALWAYS in node.faults or (ONCE in node.faults and not restarts):
-        vars(node)["restarts"] = restarts + 1
+    if ALWAYS in node.faults or (ONCE in node.faults and not node.restarts):
+        node.restarts += 1
         return failed("not-run", "the job is gone from the node")
     return stress_ng(node, command)
 
