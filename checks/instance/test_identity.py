@@ -7,11 +7,10 @@ def test_reachable(node: Node, findings: Findings) -> None:
     """The node answers over SSH, says who it is, and is not another node under a second name.
 
     Verdicts: `inconclusive` when it cannot be reached, or is another node
-    Run against: real sshd and this machine's real shell, simulation
+    Run against: a real machine over real SSH, simulation
     """
-    if node.host.unreachable:
-        findings.add("inconclusive", node.host.unreachable)
-    elif not node.host.hardware & {"gpu", "neuron"}:
+    # The `node` fixture has already refused a node that discovery could not reach.
+    if not node.host.hardware & {"gpu", "neuron"}:
         findings.add("healthy", "no accelerator is expected or found on this node, so none was tested")
     elif node.host.kind != node.instance_type:
         findings.add("healthy", "no profile is known for it, so counts are held against the PCI bus and like nodes")

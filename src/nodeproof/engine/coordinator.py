@@ -202,7 +202,7 @@ class Coordinator:
             outcomes = [self._outcomes.get(test.id) or _unfinished(test, why) for test in self.plan.tests]
             if outcomes and 0 not in self._plans:  # The first share has the cluster checks, so nobody has had those.
                 outcomes.append(_unfinished(Test("nodeproof::cluster", "cluster", cluster=True), why))
-            return retest.merged(outcomes, self._settings.inherited)
+            return sorted(retest.merged(outcomes, self._settings.inherited), key=lambda outcome: outcome.test.cluster)
 
     def hosts_as_left(self) -> list[Host]:
         """A node that crashed under load has another boot id than it was discovered with."""

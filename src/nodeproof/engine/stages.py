@@ -12,21 +12,21 @@ Item = TypeVar("Item")
 @dataclass
 class Stage(Generic[Item]):
     title: str
+    when: str
     tools: dict[str, Tool[Any]] = field(default_factory=dict)
     items: list[Item] = field(default_factory=list)
     """The tests for which this stage brings the last evidence."""
-    is_load: bool = False
 
 
 def arrange(tests: Sequence[tuple[Item, Sequence[Tool[Any]]]]) -> list[Stage[Item]]:
     """Loads go from the lowest level up, so that a quick one can spare a bad node the long ones."""
-    reads: Stage[Item] = Stage("reading")
-    after: Stage[Item] = Stage("reading again")
+    reads: Stage[Item] = Stage("reading", "read")
+    after: Stage[Item] = Stage("reading again", "after-load")
     loads: dict[str, Stage[Item]] = {}
     for tool in sorted((tool for _, tools in tests for tool in tools), key=lambda tool: tool.level):
         key = tool.evidence_key
         if tool.when == "load":
-            loads.setdefault(key, Stage(tool.name, {key: tool}, is_load=True))
+            loads.setdefault(key, Stage(tool.name, "load", {key: tool}))
         else:
             (after if tool.when == "after-load" else reads).tools[key] = tool
     stages = [reads, *loads.values(), after]

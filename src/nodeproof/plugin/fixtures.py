@@ -5,6 +5,7 @@ import pytest
 from nodeproof.engine.findings import Findings
 from nodeproof.engine.node import Node
 from nodeproof.engine.runner import Runner
+from nodeproof.model.errors import Untested
 from nodeproof.thresholds.schema import Thresholds
 from nodeproof.tools.base import HARDWARE, Host
 
@@ -34,6 +35,8 @@ def check_name(item: pytest.Item) -> str:
 def node(request: pytest.FixtureRequest) -> Node:
     """The node under test. A test that uses it runs once for each node."""
     subject = request.config.stash[RUNNER].node(request.param)
+    if subject.host.unreachable:
+        raise Untested(subject.host.unreachable)
     subject.enter(request.node.nodeid.partition("::")[2])
     return subject
 

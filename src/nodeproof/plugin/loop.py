@@ -30,6 +30,7 @@ class _Track:
     stages: Iterator[Stage[Check]]
     current: Stage[Check] = field(init=False)
     condemned: bool = False
+    loaded: bool = False
     withheld: set[str] = field(default_factory=set)
 
 
@@ -93,9 +94,12 @@ class Loop:
             return False
         track.current = stage
         futures: list[Future[Result]] = []
-        if stage.is_load and track.condemned and not track.node.host.from_file:
+        # With no load before it, a second reading would pass the checks of what load does.
+        spared = stage.when == "load" or (stage.when == "after-load" and not track.loaded)
+        if spared and track.condemned and not track.node.host.from_file:
             track.withheld |= stage.tools.keys()
         else:
+            track.loaded |= stage.when == "load"
             self._coordinator.stage(track.node.name, stage.title)
             futures = track.node.request(list(stage.tools.values()))
         self._when_done(futures, track)

@@ -24,6 +24,7 @@ _DEMO_FAULTS = (
     "sim-0005=gpu-missing",
     "sim-0008=nvlink-down",
     "sim-0011=xid79",
+    "sim-0013=remap-failure",
     "sim-0014=unreachable",
 )
 _NODES_PER_RACK = 8
