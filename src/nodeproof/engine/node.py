@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, cast
 
-from nodeproof.engine.session import Crash, Session
+from nodeproof.engine.session import Crash, Hold, Session
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.text import one_line
@@ -54,12 +54,24 @@ class Node:
     def crashes(self) -> list[Crash]:
         return self._session.crashes
 
+    @property
+    def run_id(self) -> str:
+        return self._session.run_id
+
+    @property
+    def allocation(self) -> str:
+        """The Slurm job that nodeproof runs in, if any."""
+        return self._session.allocation
+
     def enter(self, check: str) -> None:
         """Says which check the calls to `run` now belong to."""
         self._check = check
 
     def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         return self._session.request(self.host, tools)
+
+    def hold(self, job: Tool[Any], running: Command) -> Hold:
+        return self._session.hold(self.host, job, running)
 
     def command(self, tool: Tool[Any]) -> Command:
         return self._session.command(self.host, tool)

@@ -5,7 +5,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
+from nodeproof.engine.sources import SavedRun
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.model.errors import Untested
 from nodeproof.tools import identity, occupancy
@@ -20,6 +21,8 @@ from nodeproof.tools.base import Host, Tool
 from nodeproof.tools.kernel.log import PREVIOUS_BOOT
 from nodeproof.tools.nvidia.query import GPUS
 from nodeproof.transport.base import Transport
+
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,29 @@ class Crash:
     """The end of the kernel log of the boot that died."""
 
 
+@dataclass(frozen=True)
+class Hold:
+    """A job that keeps a node idle and locked while another node's job uses it."""
+
+    ready: Future[Result]
+    """With a `failure` if the node cannot be had."""
+    ended: Future[Result]
+    """With a `failure` if the node was lost or taken before its release."""
+    released: threading.Event
+
+
 class Session:
     def __init__(self, name: str, transport: Transport, coordinator: Coordinator, settings: Settings) -> None:
         self.name = name
         self.crashes: list[Crash] = []
         self._transport = transport
         self._coordinator = coordinator
+        self.run_id, self.allocation = settings.run_id, settings.own_job
         self._settings = settings
         self._boot_id = ""
         self._lost: Result | None = None
         self._hung: set[str] = set()
+        self._closed = False
         self._futures: dict[str, Future[Result]] = {}
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=f"nodeproof {name}", daemon=True)
@@ -64,15 +80,32 @@ class Session:
                 self._submit([command], lambda command=command: [self._load(host, command)])  # type: ignore[misc]
         return [self._futures[tool.evidence_key] for tool in tools]
 
+    def hold(self, host: Host, job: Tool[Any], running: Command) -> Hold:
+        """Start a load that only waits. `running` is a read that succeeds once it has begun."""
+        command, hold = self.command(host, job), Hold(Future(), Future(), threading.Event())
+        end = replace(command, key=f"{command.key}@end")
+        ended = self._submit([end], lambda: [self._hold(host, command, end, running, hold)])[0]
+
+        def finish(done: Future[Result]) -> None:
+            if not hold.ready.done():
+                hold.ready.set_result(done.result())
+            hold.ended.set_result(done.result())
+
+        ended.add_done_callback(finish)
+        return hold
+
     def command(self, host: Host, tool: Tool[Any]) -> Command:
         command = tool.command(host)
         timeout = min(command.timeout, self._settings.longest_command or command.timeout)
         guard = ""
         if tool.when == "load":
             guard = occupancy.guard(host, self._settings.own_job, on_accelerators=tool.on_accelerators)
+            if command.guard:  # A load's own guard is a filter, which takes out the occupants that are its own.
+                guard = f"{{\n{guard}\n}} | {{\n{command.guard}\n}}"
         return replace(command, tool=tool.name, key=tool.evidence_key, timeout=timeout, guard=guard)
 
     def close(self) -> None:
+        self._closed = True
         self._work.put(None)
 
     def join(self, seconds: float) -> None:
@@ -144,6 +177,37 @@ class Session:
         elif self._transport.discard(command):
             self._coordinator.job_removed(self.name, command.key)
         return result
+
+    def _hold(self, host: Host, command: Command, end: Command, running: Command, hold: Hold) -> Result:
+        started = time.time()
+        if refusal := self._refusal(command) or self._in_use(host, command):
+            return self._keep(command, refusal, started)
+        self._coordinator.job_started(self.name, replace(command, script="", stdin="", guard="", undo=""))
+        # The job is waited for on a second thread, so that this one can still talk to the node, and end the job.
+        with ThreadPoolExecutor(1, f"nodeproof {self.name} hold") as waiter:
+            job = waiter.submit(self._transport.load, command)
+            try:
+                while not wait([job], _POLL_SECONDS).done and next(self._transport.read([running])).exit_code:
+                    continue
+                result = self._keep(command, job.result() if job.done() else Result(exit_code=0), started)
+                hold.ready.set_result(result)
+                while not (result.failure or self._closed or hold.released.wait(_POLL_SECONDS)):
+                    continue
+                if job.done() and not result.failure:
+                    # A saved run answers at once, and has how the job ended under a key of its own.
+                    early = job.result() if job.result().failure else self._saved_end(end, job.result())
+                    result = self._keep(end, early, started)
+                elif not result.failure:
+                    result = self._keep(end, Result(exit_code=0), started)
+            finally:
+                if self._transport.discard(command):
+                    self._coordinator.job_removed(self.name, command.key)
+        if result.failure == "lost":
+            self._lost = result
+        return result
+
+    def _saved_end(self, end: Command, otherwise: Result) -> Result:
+        return self._transport.load(end) if isinstance(self._settings.source, SavedRun) else otherwise
 
     def _refusal(self, command: Command) -> Result | None:
         if command.device in self._hung:

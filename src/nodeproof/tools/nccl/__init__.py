@@ -1,0 +1,1 @@
+"""nccl-tests: its commands, its output, and the floors that apply to a run."""

@@ -1,0 +1,94 @@
+"""What a run of nccl-tests showed."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Row:
+    size: int
+    """In bytes."""
+    algbw: float
+    busbw: float
+    """Both in GB/s, from the better of the out-of-place and in-place halves."""
+    wrong: int
+    """Elements that did not have the right value."""
+    validated: bool
+    reduces: bool
+    """It names a reduction and no root."""
+    line: str
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int
+    group: int
+    host: str
+
+
+@dataclass(frozen=True)
+class LostTraffic:
+    """A network card gave up on a transfer. The fault may be at either end, or between them."""
+
+    host: str
+    peer: str
+    card: str
+    status: int | None
+    line: str
+
+
+@dataclass
+class NcclRun:
+    program: str = ""
+    """Such as `all_reduce`. Older releases do not print it."""
+    version: str = ""
+    """Of the NCCL library."""
+    ranks: list[Rank] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    out_of_bounds: int | None = None
+    """The footer's count of measurements with wrong values."""
+    average: float | None = None
+    networks: dict[str, str] = field(default_factory=dict)
+    """Each network that a rank used, with a line that shows it."""
+    provider: str = ""
+    direct: dict[str, bool] = field(default_factory=dict)
+    """By host: whether its transfers over the network use GPUDirect RDMA."""
+    lost: list[LostTraffic] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    timed_out: bool = False
+    """By nccl-tests' own `-T`."""
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(rank.host for rank in self.ranks))
+
+    @property
+    def groups(self) -> int:
+        return len({rank.group for rank in self.ranks})
+
+    @property
+    def complete(self) -> bool:
+        return self.out_of_bounds is not None
+
+    @property
+    def largest(self) -> Row | None:
+        return max(self.rows, key=lambda row: (row.size, row.busbw), default=None)
+
+    @property
+    def wrong_lines(self) -> list[str]:
+        """Empty if no wrong value was seen. Older releases show one only in the footer."""
+        footer = [f"Out of bounds values : {self.out_of_bounds} FAILED"] if self.out_of_bounds else []
+        return [row.line for row in self.rows if row.wrong] + footer
+
+    @property
+    def collective(self) -> str:
+        """Where it is not printed, only an all-reduce can be told: its bus bandwidth is not below its algbw."""
+        row = self.largest
+        return self.program or ("all_reduce" if row and row.reduces and row.busbw >= row.algbw > 0 else "")
+
+    @property
+    def rank_count(self) -> int | None:
+        """Without the list of ranks, a small all-reduce shows it in busbw / algbw, which is 2(n-1)/n."""
+        row = self.largest
+        if self.ranks or not row or self.collective != "all_reduce" or row.algbw < 10:
+            return len(self.ranks) or None
+        return round(2 / (2 - row.busbw / row.algbw)) if row.busbw / row.algbw < 1.97 else None

@@ -1,0 +1,84 @@
+"""A real Slurm over a bed's nodes: the controller on one of them, and a slurmd inside each of the others."""
+
+import subprocess
+
+from bed.sshd import free_port, require, unavailable, wait_until
+
+_DAEMONS = ("slurmd", "slurmctld", "munged")
+
+
+class Slurm:
+    """Make it before `bed.start()`, and call `start` after. Its daemons end with the nodes that they run on.
+
+    Slurm calls the nodes `s-NAME`, as its names need not be host names. `switches` maps a leaf switch to its nodes.
+    """
+
+    def __init__(self, bed, switches=None):
+        if not subprocess.run(["id", "-u"], capture_output=True, text=True).stdout.startswith("0"):
+            unavailable("slurmd needs root")
+        self.bed, self.workers = bed, list(bed.nodes.values())
+        self.folder = folder = bed.folder / "slurm"
+        self.conf = folder / "slurm.conf"
+        for program in (*_DAEMONS, "srun"):
+            require(program)
+        (folder / "state").mkdir(parents=True)
+        bed.folder.chmod(0o755)
+        settings = [
+            *(
+                "ClusterName=bed",
+                "SlurmUser=root",
+                "SlurmctldHost=localhost(127.0.0.1)",
+                f"SlurmctldPort={free_port()}",
+            ),
+            f"AuthInfo=socket={folder}/munge.sock",
+            "CommunicationParameters=NoInAddrAny,NoCtldInAddrAny",
+            *(f"StateSaveLocation={folder}/state", f"SlurmdSpoolDir={folder}/spool-%n"),
+            *(f"SlurmctldPidFile={folder}/ctld.pid", f"SlurmdPidFile={folder}/%n.pid"),
+            *(f"SlurmctldLogFile={folder}/ctld.log", f"SlurmdLogFile={folder}/%n.log"),
+            *("ProctrackType=proctrack/pgid", "TaskPlugin=task/none", "MpiDefault=none", "MailProg=/bin/true"),
+            *("SelectType=select/cons_tres", "SlurmdParameters=config_overrides", "ReturnToService=2", "KillWait=2"),
+            *(
+                f"NodeName=s-{node.name} NodeHostname={node.name} NodeAddr=127.0.0.1 Port={free_port()} CPUs=8"
+                for node in self.workers
+            ),
+            "PartitionName=all Nodes=ALL Default=YES State=UP",
+        ]
+        if switches:
+            settings.append("TopologyPlugin=topology/tree")
+            leaves = [f"SwitchName={name} Nodes={','.join(f's-{n}' for n in on)}" for name, on in switches.items()]
+            spine = f"SwitchName=spine Switches={','.join(switches)}"
+            (folder / "topology.conf").write_text("\n".join([*leaves, spine]) + "\n")
+        self.conf.write_text("\n".join(settings) + "\n")
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        subprocess.run([require("mungekey"), "-c", "-k", folder / "munge.key"], check=True)
+        for node in self.workers:
+            for program in ("srun", "squeue", "scontrol", "scancel", "sinfo"):
+                node.tool(program, f'SLURM_CONF={self.conf} exec {require(program)} "$@"')
+
+    def start(self):
+        files = " ".join(f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed"))
+        head = self.workers[0]
+        self.on(head, f"{require('munged')} -f {files} --socket={self.folder}/munge.sock")
+        # slurmctld runs only on the host that its configuration names.
+        self.on(head, f"unshare -u sh -c 'hostname localhost; exec {require('slurmctld')} -c'")
+        for node in self.workers:
+            hosts = self.folder / "hosts"
+            hosts.write_text(f"127.0.0.1 localhost {' '.join(self.bed.nodes)}\n")
+            self.on(node, f"mount --bind {hosts} /etc/hosts && {require('slurmd')} -N s-{node.name}")
+        wait_until(lambda: self.ask("sinfo", "-h", "-o", "%D %t") == f"{len(self.workers)} idle")
+
+    def on(self, node, command):
+        ssh = [require("ssh"), "-F", self.bed.ssh_config, "-o", "StrictHostKeyChecking=accept-new", node.name]
+        script = f"export SLURM_CONF={self.conf}; {command}"
+        subprocess.run([*ssh, script], check=True, stdin=subprocess.DEVNULL, timeout=60)
+
+    def ask(self, program, *arguments):
+        environment = {"SLURM_CONF": str(self.conf)}
+        done = subprocess.run([require(program), *arguments], env=environment, capture_output=True, text=True)
+        return done.stdout.strip()
+
+    def leftovers(self):
+        """Its jobs, and whatever is on the nodes but for its daemons."""
+        found = [item for node in self.workers for item in node.leftovers()]
+        own = [item for item in found if item.split()[0].rpartition("/")[2] in _DAEMONS or "slurmscriptd" in item]
+        return [item for item in found if item not in own] + self.ask("squeue", "-h").splitlines()
