@@ -150,6 +150,15 @@ def flaps(count, every):
     ]
 
 
+def efa_log(text):
+    return f"[  900.500000] efa 0000:4f:00.0 rdmap79s0: {text}\n"
+
+
+def tagged(tag, text):
+    return "".join(tag + line for line in text.splitlines(keepends=True))
+
+
+PONG = "64      10      =10      1.2k        0.00s      3.21      19.95   0.05\n"
 STORAGE = [("Active", 400, 4129, "InfiniBand", 50)] * 2
 PING = "bytes   #sent   #ack     total       time     MB/sec    usec/xfer   Mxfers/sec\n"
 ANY_NODE = {
@@ -186,6 +195,29 @@ ANY_NODE = {
         PING + "64      10      =10      1.2k        0.00s      3.21      19.95   0.05\n1k  1",
         "inconclusive",
     ),
+    "tagged-pings": (tagged("[rank 1] ", PING + PONG), "healthy"),
+    "tagged-table": (tagged("[1,0]<stdout>:", bandwidth("mlx5_0", 390)), "healthy"),
+    "labelled-table": (tagged(" 3: ", bandwidth("mlx5_0", 390)), "healthy"),
+    "under-its-own-limit": (bandwidth("mlx5_0", 90) + "Error: BW result is below bw limit\n", "inconclusive"),
+    "no-server": ("Couldn't connect to node2:18515\n", "inconclusive"),
+    "two-nodes-in-one": (ibstat(*rails(3), *rails(1, "Down", first=3)) + ibstat(*rails(4)), "inconclusive"),
+    "listed-twice": (ibstat(*rails(4)) * 2, "healthy"),
+    "no-port-headings": (ibstat(*rails(4)).replace("\tPort 1:\n", ""), "healthy"),
+    "fatal-without-a-number": (log((900, "print_health:80:(pid 0): Fatal error detected")), "reboot"),
+    "numbered-slot": (log((900, "print_health_info:42:(pid 0): PCI slot 3 is unavailable")), "reboot"),
+    "recovery-aborted": (log((900, "mlx5_health_try_recover:34:(pid 9): health recovery flow aborted")), "reboot"),
+    "pci-error": (log((900, "mlx5_pci_err_detected Device state = 2 pci_status: 0. Exit")), "reboot"),
+    "older-health-report": (log((900, "print_health_info:38:(pid 0): synd 0x1: firmware internal error")), "monitor"),
+    "renamed-card": (
+        log((5, "firmware version: 28.1.1")) + "[ 900.5] infiniband ibp26s0: dump_cqe:27:(pid 8): dump error cqe\n",
+        "monitor",
+    ),
+    "efa-no-interrupt": (
+        efa_log("The device sent a completion but the driver didn't receive any MSI-X interrupt"),
+        "reboot",
+    ),
+    "efa-no-register": (efa_log("Reading register timed out. expected: req id[7]"), "reboot"),
+    "ena-heartbeat": ("[ 900.5] ena 0000:00:05.0 ens5: Keep alive watchdog timeout.\n", "monitor"),
     "bounce-at-boot": (log((20, "eth2: Link up"), (31, "eth2: Link down"), (35, "eth2: Link up")), "healthy"),
     "one-flap": (log(*flaps(1, 0)), "monitor"),
     "flaps-over-weeks": (log(*flaps(6, 3 * 86400)), "monitor"),
@@ -200,6 +232,8 @@ A_DGX = {
     "stuck-in-init": (ibstat(*rails(7), *rails(1, "Initializing", first=7)), "inconclusive"),
     "uncabled": (ibstat(*rails(8, "Down"), *rails(2, rate=100, layer="Ethernet", first=20)), "inconclusive"),
     "mebibytes": (bandwidth("mlx5_0", 43000, "MiB/sec"), "healthy"),
+    "both-ways": (" RDMA_Write Bidirectional BW Test\n" + bandwidth("mlx5_0", 760), "healthy"),
+    "both-ways-at-half-speed": (" RDMA_Write Bidirectional BW Test\n" + bandwidth("mlx5_0", 390), "monitor"),
     "under-the-floor": (bandwidth("mlx5_0", 42000, "MB/sec"), "monitor"),
 }
 
@@ -215,6 +249,15 @@ def test_kinds_of_output(operator, cases, options):
     assert [name for name, node in nodes.items() if "tested" in node["checks"] or " raised " in str(node)] == []
 
 
+@pytest.mark.parametrize(
+    ("speed", "rate"), [("50.0 Gbps (64)", 200), ("invalid speed (128)", 400), ("invalid speed (0)", None)]
+)
+def test_rate_from_ibv_devinfo(speed, rate):
+    text = f"hca_id: mlx5_0\n port: 1\n state: PORT_ACTIVE (4)\n active_width: 4X (2)\n active_speed: {speed}\n"
+
+    assert [port.rate for port in PORTS.parse(Result(stdout=text)).all] == [rate]
+
+
 @given(
     st.sampled_from([text for text, _ in (ANY_NODE | A_DGX).values()]),
     st.integers(0, 900),
@@ -227,3 +270,11 @@ def test_damaged_output_is_read_or_refused(text, position, noise):
             assert tool.parse(Result(stdout=damaged)) is not None
         except Untested as refusal:
             assert str(refusal)
+
+
+def test_one_node_cannot_stand_in_for_another_in_fi_info():
+    entry = "provider: efa\n fabric: efa\n domain: rdmap{}s0-rdm\n type: FI_EP_RDM\n protocol: FI_PROTO_EFA\n"
+    text = tagged("[1,0]<stdout>:", entry.format(1) + entry.format(2)) + tagged("[1,1]<stdout>:", entry.format(2))
+
+    assert FI_INFO.recognise(text)
+    assert FI_INFO.parse(Result(stdout=text)).devices("efa") == ["rdmap2s0"]

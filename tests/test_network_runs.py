@@ -135,7 +135,7 @@ def test_infiniband_over_ssh(bed, operator):
     run = operator.run(*bed.options, "--level=deep", "-m", "infiniband", "--thresholds", site, *NETWORK)
 
     assert run.verdicts == {"good": "healthy", "slow": "replace", "errors": "replace", "flap": "monitor"}
-    assert "ib_speed: mlx5_1: 195.0 Gb/s in loopback, at best in two runs" in run.why("slow")
+    assert "ib_speed: mlx5_1: 195.0 Gb/s, at best in two runs" in run.why("slow")
     assert "mlx5_2: symbol errors (symbol_error) rose by 700" in run.why("errors")
     assert "cable or the switch" in run.why("flap")
     measured = {m["component"]: m["value"] for m in run.nodes["good"]["metrics"] if m["name"] == "ib.bandwidth.max"}

@@ -240,3 +240,26 @@ def test_damaged_output_is_read_or_refused(text, data):
     for tool in (inventory, monitor, sysfs, nccom, training):
         with contextlib.suppress(Untested):
             assert tool.parse(Result(stdout=damaged)) is not None
+
+
+def test_the_memory_of_a_job_is_not_taken_for_a_listing():
+    used = {"memory_used": {"neuron_runtime_used_bytes": {"host": 4096, "neuron_device": 8192}}}
+    report = {"neuron_runtime_data": [{"pid": 7, "report": used}], "neuron_hardware_info": {"neuron_device_count": 2}}
+
+    seen = inventory.parse(Result(stdout=json.dumps(report)))
+
+    assert (seen.devices, seen.whole) == ({0, 1}, True)
+
+
+def test_hardware_counters_cut_out_of_a_report():
+    group = {"period": 1.0, "neuron_devices": [{"neuron_device_index": 3, "sram_ecc_uncorrected": 1}], "error": ""}
+
+    reports = monitor.parse(Result(stdout=json.dumps({"neuron_hw_counters": group})))
+
+    assert [(error.component, error.meaning) for error in reports.errors] == [("Neuron device 3", codes.SRAM)]
+
+
+def test_a_timeout_that_names_its_model():
+    (fault,) = codes.runtime_faults("ERROR TDRV:exec [ND 5][NC 1] execution timeout (9000 ms) on model a.neff")
+
+    assert (fault.component, fault.meaning) == ("Neuron device 5", codes.UNCLEAR)

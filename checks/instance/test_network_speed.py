@@ -93,7 +93,7 @@ def hold_bandwidth(
     findings.metric(f"{fabric}.bandwidth.mean", fmean(speed.bandwidth.values()), "Gb/s", component=device)
     peaks = [other.peak for other in others if size in other.bandwidth]
     usual, repeated = median(peaks or [0]), len(speed.bandwidths) > 1
-    seen = f"{peak:.1f} Gb/s in loopback, {'at best in two runs' if repeated else 'measured once'}"
+    seen = f"{peak:.1f} Gb/s, {'at best in two runs' if repeated else 'measured once'}"
     if peak < (least := usual * limits.share / 100):
         verdict = "replace" if repeated and len(peaks) > 1 else "monitor"
         message = f"{seen}; the node's other devices reach {usual:.1f}"

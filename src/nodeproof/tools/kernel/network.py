@@ -10,7 +10,9 @@ from nodeproof.tools.kernel.lines import Entry
 from nodeproof.tools.kernel.log import KernelLog
 
 _PCI = r"[0-9a-f]{4,5}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
-_MELLANOX = re.compile(rf"(?:mlx[45]_core:? (?:probe of )?(?P<pci>{_PCI})|infiniband:? (?P<name>mlx[45]_\w+))")
+_MELLANOX = re.compile(
+    rf"mlx[45]_core:? (?:probe of )?(?P<pci>{_PCI})|infiniband:? (?P<name>mlx[45]_\w+|\w+(?=: (?:mlx5_|dump_cqe)))"
+)
 _EFA = re.compile(rf"\b(?:efa:? (?:probe of )?(?P<pci>{_PCI})|infiniband (?P<name>(?:rdmap|efa_)\w+))")
 _ENA = re.compile(rf"\bena (?P<pci>{_PCI})(?P<name>)")
 
@@ -28,24 +30,26 @@ _MELLANOX_KINDS = (
     Kind("timeout", "Will cause a leak of a command resource", Verdict.REBOOT, "a firmware command timed out"),
     Kind(
         "fatal",
-        r"unrecoverable hardware error|Fatal error \d+ detected|PCI slot is unavailable|health recovery failed"
-        r"|Internal error detected",
+        r"unrecoverable hardware error|Fatal error (?:\d+ )?detected|PCI slot (?:\d+ )?is unavailable"
+        r"|health recovery (?:failed|flow aborted)|Internal error detected|mlx5_pci_err_detected",
         Verdict.REBOOT,
         "the card reported a fatal error",
     ),
     Kind("probe", r"probe .*failed with error|mlx5_(?:init|load)_one failed", Verdict.MONITOR, "it failed to start"),
     Kind("heat", r"High [Tt]emperature", Verdict.MONITOR, "the card or its transceiver is too hot"),
-    Kind("firmware", "Health issue observed", Verdict.MONITOR, "the firmware reported a health issue"),
+    Kind("firmware", r"Health issue observed|\bsynd 0x\w+: ", Verdict.MONITOR, "the firmware reported a health issue"),
     Kind("cable", "Cable error", Verdict.MONITOR, "the cable or its transceiver reported an error"),
     Kind("stall", "TX timeout detected", Verdict.MONITOR, "a transmit queue stalled"),
     Kind("cqe", r"mlx5_handle_error_cqe|[Ee]rror cqe on", Verdict.MONITOR, "a request failed, often by a job's bug"),
+    Kind("dump", "dump error cqe", Verdict.MONITOR, "the driver dumped a failed request, often a job's bug"),
     Kind("power", "insufficient power on the PCIe slot", Verdict.HEALTHY, "good nodes log this at boot"),
     Kind("register", r"ACCESS_REG\(0x805\).* failed", Verdict.HEALTHY, "a monitor read a restricted function"),
 )
 _EFA_KINDS = (
     Kind(
         "timeout",
-        r"didn't send any completion for admin cmd|Wait for completion \(polling\) timeout",
+        r"didn't send any completion for admin cmd|Wait for completion \(polling\) timeout"
+        r"|didn't receive any MSI-X interrupt|Reading register timed out|Reset indication didn't turn",
         Verdict.REBOOT,
         "the device did not answer a command",
     ),
@@ -57,6 +61,7 @@ _EFA_KINDS = (
 _ENA_KINDS = (
     Kind("dead", "Reset attempt failed", Verdict.REBOOT, "the Ethernet card could not be reset"),
     Kind("reset", "Trigger reset is on", Verdict.MONITOR, "the Ethernet card stalled and was reset"),
+    Kind("silent", "Keep alive watchdog timeout", Verdict.MONITOR, "the Ethernet card missed its heartbeat"),
 )
 
 

@@ -74,9 +74,9 @@ _MESSAGES = [
     (re.compile(r"Uncorrectable HBM memory error|NRT_EXEC_HW_ERR_REPAIRABLE_HBM_UE"), REPAIRABLE),
     (re.compile(r"DMA [TR]X engine \d+ is in an abort state|NRT_EXEC_HW_ERR_DMA_ABORT"), DMA),
     (re.compile(r"missing collectives status|NRT_EXEC_HW_ERR_COLLECTIVES"), PEER),
-    (re.compile(r"(?:execution|inference) timeout \(\d+ ms\) on Neuron Device"), UNCLEAR),
+    (re.compile(r"(?:execution|inference) timeout \(\d+ ms\) on (?:Neuron Device|model)"), UNCLEAR),
 ]
-_WORDS = ("Uncorrectable ", "NRT_EXEC_HW_ERR", "abort state", "collectives status", "on Neuron Device")
+_WORDS = ("Uncorrectable ", "NRT_EXEC_HW_ERR", "abort state", "collectives status", " ms) on ")
 _DEVICE = re.compile(r"(?:\[ND |\[MLA |Neuron Device )(\d{1,4})")
 
 

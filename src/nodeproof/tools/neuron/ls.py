@@ -11,6 +11,7 @@ PROGRAM = Program("neuron-ls", "install aws-neuronx-tools", ("/opt/aws/neuron/bi
 
 _HEADING = re.compile(r"\| *NEURON +\| *NEURON +\|")
 _DEVICE = re.compile(r'"neuron_device"\s*:\s*\d')
+_DEVICE_FIELD = re.compile(r'"(?:bdf|nc_count)"')
 _OPENING = re.compile(r'\[\s*\{\s*"|\{\s*"(?:instance_info|devices|mlas|instance_id|instance_type)"')
 _TYPE = re.compile(r'instance[-_]type"?: *"?([\w.-]+)')
 _PAIRING = re.compile(r'logical[-_]neuroncore[-_]config"?: *(\d{1,3})')
@@ -40,7 +41,8 @@ class Listing:
 
 
 def recognise(text: str) -> bool:
-    return bool(_HEADING.search(text) or _DEVICE.search(text))
+    """neuron-monitor has a `neuron_device` too, for the bytes that a job holds."""
+    return bool(_HEADING.search(text) or (_DEVICE.search(text) and _DEVICE_FIELD.search(text)))
 
 
 def read(text: str) -> Listing:

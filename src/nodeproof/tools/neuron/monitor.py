@@ -27,6 +27,7 @@ echo '{json.dumps(_SETTINGS)}' | sample -c /dev/stdin || sample </dev/null
 """
 
 _OPENING = re.compile(r'\{\s*"(?:neuron_runtime_data|system_data|instance_info|neuron_hardware_info)"')
+_COUNTERS_ALONE = re.compile(r'\{(?=[^{}]{0,200}"neuron_devices")')
 _MAYBE_REPAIRABLE = Meaning(
     Verdict.REBOOT, "uncorrectable HBM error; on this chip only sysfs shows if it is repairable"
 )
@@ -73,7 +74,11 @@ def recognise(text: str) -> bool:
 
 
 def parse(result: Result) -> Reports:
-    found, whole = documents(completed(result).stdout, _OPENING)
+    text = completed(result).stdout
+    found, whole = documents(text, _OPENING)
+    if not found and whole:
+        groups, whole = documents(text, _COUNTERS_ALONE)
+        found = [{"system_data": {"neuron_hw_counters": group}} for group in groups]
     if not found:
         raise unreadable("neuron-monitor", result)
     reports = Reports(len(found), whole)

@@ -9,6 +9,7 @@ from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Level
 from nodeproof.tools.base import Host, Program, Tool, completed, unreadable
 from nodeproof.tools.rdma.loopback import PAIR, Exchange, exchanges
+from nodeproof.tools.rdma.tags import by_sender, untagged
 
 _FOLDERS = ("/opt/amazon/efa/bin", "/usr/local/bin", "/opt/libfabric/bin")
 _FI_INFO = Program("fi_info", "run AWS's EFA installer", _FOLDERS)
@@ -16,7 +17,7 @@ _FI_PINGPONG = Program("fi_pingpong", "run AWS's EFA installer", _FOLDERS)
 
 _ENTRY = re.compile(r"^[ \t]*provider: (\S+)\n[ \t]+fabric: .*\n[ \t]+domain: (\S+)", re.M)
 _VERBOSE_START = re.compile(r"^[ \t]*fi_info:\n[ \t]+caps: ", re.M)
-_NOTHING = re.compile(r"^fi_getinfo: -\d+.*$", re.M)
+_NOTHING = re.compile(r"^ *fi_getinfo: -\d+.*$", re.M)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,16 @@ def _info_command(host: Host) -> Command:
 
 
 def parse_info(result: Result) -> Providers:
-    text = f"{completed(result).stdout}\n{result.stderr}"
+    """Of several nodes' listings under one launcher, the one with the fewest devices."""
+    texts = by_sender(f"{completed(result).stdout}\n{result.stderr}")
+    found = [_providers(text) for text in texts]
+    read = [one for one in found if one.error or (one.entries and result.exit_code <= 0)]
+    if not read:
+        raise unreadable("fi_info", result)
+    return min(read, key=lambda one: (not one.cut_off, len(one.devices("efa"))))
+
+
+def _providers(text: str) -> Providers:
     entries = _ENTRY.findall(text)
     cut_off = len(re.findall(r"^[ \t]*provider:", text, re.M)) > len(re.findall(r"^[ \t]+protocol: ", text, re.M))
     for block in _VERBOSE_START.split(text)[1:]:
@@ -52,15 +62,13 @@ def parse_info(result: Result) -> Providers:
         entries += [(provider[1], domain[1])] if domain and provider else []
         cut_off |= not provider
     error, version = _NOTHING.search(text), re.search(r"^libfabric: (\S+)$", text, re.M)
-    if not error and (not entries or result.exit_code > 0):
-        raise unreadable("fi_info", result)
     return Providers(entries, version[1] if version else "", one_line(error[0]) if error else "", cut_off)
 
 
 def _is_info(text: str) -> bool:
-    if "fi_getinfo: -" in text and len(text) < 4000 and _NOTHING.search(text):
+    if "fi_getinfo: -" in text and len(text) < 4000 and _NOTHING.search(untagged(text)):
         return True
-    return "FI_EP_" in text and bool(_ENTRY.search(text) or _VERBOSE_START.search(text))
+    return "FI_EP_" in text and any(_ENTRY.search(own) or _VERBOSE_START.search(own) for own in by_sender(text))
 
 
 FI_INFO = Tool("fi_info", _info_command, parse_info, recognise=_is_info)
@@ -94,7 +102,7 @@ _ROW = re.compile(
     r" *(\d{1,12}\.\d\d) *(\d{1,12}\.\d\d)(?: +[\d.]+)?[ \t]*$"
 )
 _CORRUPT = re.compile(r"Error at iteration=|content is corrupted|Data (?:check|verification) (?:error|failed)")
-_ERROR = re.compile(r"^\[error\] .*|^\w+\(\): \S+:\d+ *, ret=-?\d+.*|^\d+s timeout expired|^cq_readerr: .*", re.M)
+_ERROR = re.compile(r"^ *(?:\[error\] .*|\w+\(\): \S+:\d+ *, ret=-?\d+.*|\d+s timeout expired|cq_readerr: .*)", re.M)
 
 
 @dataclass(frozen=True)
@@ -145,7 +153,7 @@ def parse_pings(result: Result) -> Pings:
     text = completed(result).stdout
     listed = re.search(r"^== domains(.*)$", text, re.M)
     if not listed and _is_table(text):
-        return Pings({"": [_ping(Exchange("", text), None)]})
+        return Pings({"": [_ping(Exchange("", untagged(text)), None)]})
     if not listed or not text.endswith("== end\n"):
         raise unreadable("fi_pingpong", result)
     tries: dict[str, list[Ping]] = {_device(domain): [] for domain in listed[1].split()}
@@ -178,7 +186,9 @@ def _bytes(size: str) -> int:
 
 
 def _is_table(text: str) -> bool:
-    return ("usec/xfer" in text and bool(_HEADER.search(text))) or ("pingpong.c:" in text and bool(_ERROR.search(text)))
+    if "usec/xfer" in text and _HEADER.search(untagged(text)):
+        return True
+    return "pingpong.c:" in text and bool(_ERROR.search(untagged(text)))
 
 
 PINGPONG = Tool(

@@ -1,7 +1,7 @@
 """Saved output of ibstat, ibstatus and ibv_devinfo."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from nodeproof.model.text import one_line
 from nodeproof.tools.rdma.facts import VIRTUAL_MODELS, Port, Ports, number_in, state_of
@@ -18,6 +18,12 @@ _FAILURE = re.compile(
 )
 
 
+_STATE = re.compile(r"^(?=[ \t]*[Ss]tate:)", re.M)
+# ibv_devinfo gives each code in brackets, after "invalid" if it is older than the card. The speed is one lane's Gb/s.
+_LANES = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+_SPEEDS = {1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
+
+
 def recognise(text: str) -> bool:
     if any(mark in text for mark in ("CA '", "CA: '", "hca_id:", "Infiniband device '")) and _DEVICE.search(text):
         return True
@@ -31,12 +37,19 @@ def parse(text: str) -> Ports:
     for name, block in _blocks(text):
         head, *rest = _PORT.split(block)
         device = _fields(head)
+        if not rest:
+            # Output that went through grep may have lost its ports' headings.
+            rest = [part for n, body in enumerate(_STATE.split(block)[1:], 1) for part in (str(n), body)]
         listed = [_port(name, int(n), device, _fields(body)) for n, body in zip(rest[::2], rest[1::2], strict=True)]
         announced = number_in(device.get("number of ports") or device.get("phys port cnt", "")) or 1
         # The link layer is the last thing that each of these tools says of a port's link.
         if len(listed) < announced or not all(port.state and port.layer for port in listed):
-            problem = problem or f"the output is cut off at {name}"
-        ports |= {port.label: port for port in listed if port.state}
+            problem = problem or f"the output is cut off or filtered at {name}"
+        for port in (port for port in listed if port.state):
+            earlier = ports.get(port.label, port)
+            if port.state != earlier.state or (port.rate and earlier.rate and abs(port.rate / earlier.rate - 1) > 0.1):
+                problem = problem or f"{port.label} is listed twice, and differs: give each node or reading a file"
+            ports[port.label] = port if port.rate else earlier
     return Ports(list(ports.values()), problem)
 
 
@@ -51,9 +64,14 @@ def _fields(text: str) -> dict[str, str]:
     return {name.lower().replace("_", " "): value.strip() for name, value in _FIELD.findall(text)}
 
 
+def _coded(text: str, codes: Mapping[int, float]) -> float | None:
+    code = re.search(r"invalid.*\((\d{1,4})\)", text)
+    return codes.get(int(code[1])) if code else number_in(text)
+
+
 def _port(name: str, number: int, device: dict[str, str], port: dict[str, str]) -> Port:
     model = device.get("ca type") or device.get("vendor part id", "")
-    lanes, speed = number_in(port.get("active width", "")), number_in(port.get("active speed", ""))
+    lanes, speed = _coded(port.get("active width", ""), _LANES), _coded(port.get("active speed", ""), _SPEEDS)
     physical = re.search(r"[A-Za-z_]+", port.get("physical state") or port.get("phys state", ""))
     return Port(
         device=name,

@@ -14,6 +14,7 @@ from nodeproof.tools.rdma.facts import AMAZON, named_like_efa
 from nodeproof.tools.rdma.loopback import PAIR, exchanges
 from nodeproof.tools.rdma.rails import ROCE_RATE
 from nodeproof.tools.rdma.sysfs import IS_BRIDGE
+from nodeproof.tools.rdma.tags import untagged
 
 _FOLDERS = ("/usr/local/bin", "/opt/perftest/bin", "/opt/perftest", "/opt/amazon/efa/bin")
 _LIMIT = 60
@@ -77,14 +78,17 @@ echo '== end'
 """
 
 _COLUMN = re.compile(r"#\w+|[A-Za-z\d][\w.% ]*?\[[^\]]+\]|tps average")
-_HEADER = re.compile(r"#bytes +(?:#sl +)?#iterations +(?:BW peak|t_min|t_avg)\[")
+_HEADER = re.compile(r"#bytes\s+(?:#sl\s+)?#iterations\s+(?:BW peak|t_min|t_avg)\[")
 _DEVICE = re.compile(r"Dual-port +: \w+\s+Device +: (\S+)")
+_TITLE = re.compile(r"(Bidirectional )?(?:Post List )?BW (?:Multicast )?Test")
 _NUMBER = re.compile(r"\d{1,15}(?:\.\d+)?")
 _FAILURE = re.compile(
     r"^[ \t]*(?:Completion with error|Failed status \d+|Did not detect devices|Port number \d+ state is"
     r"|Unable to (?:find the Infiniband|init the socket|Connect the HCA|create QP)"
     r"|Couldn't (?:allocate MR|create IB resources|get context for the device)"
-    r"|Failed to (?:modify QP|exchange data between|complete run_iter)).*$",
+    r"|Couldn't (?:connect|listen) to (?:\S+:|port )\d+$|Error: (?:BW result|Msg rate) +is below"
+    r"|Error occurred while running"
+    r"|Failed to (?:modify QP|exchange data between|complete run_iter|negotiate param|sync between server)).*$",
     re.M,
 )
 # perftest's MB has always been 2^20 bytes. It has said MiB since 2024.
@@ -158,7 +162,7 @@ def parse(result: Result) -> Speeds:
     text = completed(result).stdout
     listed = re.search(r"^== ports(.*)$", text, re.M)
     if not listed and _recognise(text):
-        return _saved(text)
+        return _saved(untagged(text))
     if not listed or not text.endswith("== end\n"):
         raise unreadable("perftest", result)
     speeds = {_label(name): Speed() for name in listed[1].split()}
@@ -185,8 +189,9 @@ def _saved(text: str) -> Speeds:
     texts: dict[str, str] = defaultdict(str)
     if not parts or _HEADER.search(head) or _FAILURE.search(head):
         texts[""] = head
-    for device, body in zip(parts[::2], parts[1::2], strict=True):
-        texts[device] += body
+    for before, device, body in zip([head, *parts[1::2]], parts[::2], parts[1::2], strict=False):
+        titles = [title[0] for title in _TITLE.finditer(before)]
+        texts[device] += "\n".join([*titles[-1:], body])
     speeds = {device: Speed() for device in texts}
     for device, own in texts.items():
         problem, failure = _read_tables(own, speeds[device]), _FAILURE.search(own)
@@ -201,10 +206,14 @@ def _read_tables(text: str, speed: Speed) -> str:
     latency: dict[int, float] = {}
     columns: list[str] = []
     ruled = unfinished = False
+    directions = 1
     for line in text.splitlines():
         cells = line.split()
         if header := _HEADER.search(line):
             columns, unfinished = _COLUMN.findall(line, header.start()), True
+        elif title := _TITLE.search(line):
+            # A bidirectional test prints the sum, and a floor is for one direction.
+            directions = 2 if title[1] else 1
         elif line.lstrip().startswith("-" * 20):
             ruled, unfinished = True, False
         elif columns and cells and all(map(_NUMBER.fullmatch, cells)):
@@ -215,7 +224,7 @@ def _read_tables(text: str, speed: Speed) -> str:
             size = int(row["#bytes"])
             for unit, factor in _TO_GIGABITS.items():
                 if f"BW average[{unit}]" in row:
-                    bandwidth[size] = max(row[f"BW average[{unit}]"] * factor, bandwidth.get(size, 0))
+                    bandwidth[size] = max(row[f"BW average[{unit}]"] * factor / directions, bandwidth.get(size, 0))
             if typical := row.get("t_typical[usec]") or row.get("t_avg[usec]"):
                 latency[size] = typical
             for column in ("typical", "avg", "max"):
