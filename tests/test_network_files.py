@@ -1,5 +1,7 @@
 """Saved output of the network tools and drivers: its facts, and what `explain` makes of it."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -278,3 +280,15 @@ def test_one_node_cannot_stand_in_for_another_in_fi_info():
 
     assert FI_INFO.recognise(text)
     assert FI_INFO.parse(Result(stdout=text)).devices("efa") == ["rdmap2s0"]
+
+
+@pytest.mark.parametrize(("average", "transport", "tool"), [(96, "SRD", EFA_SPEEDS), (11444.09, "RC", IB_SPEEDS)])
+def test_the_json_report_of_perftest_in_either_unit(average, transport, tool):
+    results = {"MsgSize": 8192, "n_iterations": 500, "BW_peak": 0, "BW_average": average, "MsgRate": 1.464844}
+    text = json.dumps({"test_info": {"Device": "card0", "Connection_type": transport}, "results": results})
+
+    speed = tool.parse(Result(stdout=text))["card0"]
+
+    assert [one for one in TOOLS if one.recognise(text)] == [tool]
+    assert (speed.peak, speed.failures) == (pytest.approx(96), [])
+    assert tool.parse(Result(stdout=text[:-4]))["card0"].failures

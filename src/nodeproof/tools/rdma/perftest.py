@@ -10,6 +10,7 @@ from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Level
 from nodeproof.thresholds.sections.fabric import Efa, Ib
 from nodeproof.tools.base import Host, Program, Tool, completed, unreadable
+from nodeproof.tools.rdma import perftest_json
 from nodeproof.tools.rdma.facts import AMAZON, named_like_efa
 from nodeproof.tools.rdma.loopback import PAIR, exchanges
 from nodeproof.tools.rdma.rails import ROCE_RATE
@@ -162,7 +163,7 @@ def parse(result: Result) -> Speeds:
     text = completed(result).stdout
     listed = re.search(r"^== ports(.*)$", text, re.M)
     if not listed and _recognise(text):
-        return _saved(untagged(text))
+        return _saved(perftest_json.as_tables(untagged(text)))
     if not listed or not text.endswith("== end\n"):
         raise unreadable("perftest", result)
     speeds = {_label(name): Speed() for name in listed[1].split()}
@@ -240,10 +241,11 @@ def _read_tables(text: str, speed: Speed) -> str:
 def _recognise(text: str) -> bool:
     if ("#iterations" in text and _HEADER.search(text)) or ("Dual-port" in text and _DEVICE.search(text)):
         return True
-    return len(text) < 4000 and bool(_FAILURE.search(text))
+    return perftest_json.recognise(text) or (len(text) < 4000 and bool(_FAILURE.search(text)))
 
 
 def _on_efa(text: str) -> bool:
+    text = perftest_json.as_tables(text)
     if transport := re.search(r"Connection type +: (\w+)", text):
         return transport[1] == "SRD" or (transport[1] == "UD" and any(map(named_like_efa, _DEVICE.findall(text))))
     return False
