@@ -59,6 +59,15 @@ HEALTH_TABLE = f"""{RULE}
 |                           | remapping failed.                              |
 {RULE}
 """
+FIRST_HEALTH_TABLE = f"""Health Monitor Report
+{RULE}
+| Group 2   | Overall Health: Failure                      |
+{RULE.replace("-", "=")}
+| GPU ID: 1 | Failure                                      |
+|           | Memory system: Failure - Detected 2 volatile |
+|           | double-bit ECC error(s) in GPU 1.            |
+{RULE}
+"""
 MISMATCH = "GPU 1 A memory mismatch was detected on GPU 1, but no error was reported by CUDA or NVML."
 WEAK = "GPU 1 Max power of 224.1 did not reach desired power minimum target_power_min_ratio of 224.2 for GPU 1"
 FIGURES = table(
@@ -103,6 +112,9 @@ OUTPUTS = {
     "cuda-call": (failing(51, "Error using CUDA API cudaMalloc: system not yet initialized"), "inconclusive", "GPU 1"),
     "newer-id": (failing(190, severity=6), "reboot", "GPU 1"),
     "health-table": (HEALTH_TABLE, "replace", "GPU 1"),
+    "health-first": (FIRST_HEALTH_TABLE, "reboot", "GPU 1"),
+    "health-first-well": (f"Health Monitor Report\n{RULE}\n| Overall Health:  Healthy |\n{RULE}\n", "healthy", None),
+    "health-first-cut": (f"Health Monitor Report\n{RULE}\n| Overall Health:  Healthy |\n", "inconclusive", ""),
     "health-joined": (incident("Warning", "Detected XID 43 for GPU 1, A pending", "retired page"), "reboot", "GPU 1"),
     "health-unbridged": (links_down(18), "monitor", "GPU 1"),
     "health-unknown": (incident("Failure", "Something new"), "inconclusive", "GPU 1"),
@@ -123,6 +135,11 @@ def test_kinds_of_output_get_their_verdicts(explained, name):
 
     assert explained[name]["verdict"] == verdict
     assert [(f["check"][:5], f["component"]) for f in found] == ([] if part is None else [("dcgm_", part)])
+
+
+def test_an_error_whose_test_is_left_out_of_the_table_is_still_read():
+    diagnostic = parse(Result(stdout=table(("Error", MISMATCH)))).diagnostic
+    assert [(problem.entity, problem.ids) for problem in diagnostic.tests[0].problems] == [("GPU 1", [58])]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -13,6 +13,8 @@ SXID = "nvidia-nvswitch1: SXid (PCI:0000:d2:00.0):"
 PORT = "pcieport 0000:40:01.1:"
 RECORD = "[Hardware Error]:"
 BANK = f"mce: {RECORD} CPU 3: Machine Check"
+READ = "nvme4n1: Read(0x2) @ LBA 8, 8 blocks,"
+MEDIUM = "critical medium error, dev nvme4n1, sector 8 op 0x0:(READ) flags 0x0"
 
 # The verdict, words of the finding, and the log's messages.
 CASES = [
@@ -76,13 +78,28 @@ CASES = [
     ("healthy", "", [f"{PORT} DPC: error containment capabilities: Int Msg #0", f"{PORT} AER: enabled with IRQ 24"]),
     ("monitor", "nvme1", ["nvme nvme1: I/O 12 QID 3 timeout, aborting"]),
     ("reboot", "nvme0", ["nvme nvme0: Removing after probe failure status: -19"]),
-    ("replace", "nvme4", ["critical medium error, dev nvme4n1, sector 8 op 0x0:(READ) flags 0x0"]),
+    ("replace", "nvme4", [MEDIUM]),
     ("healthy", "", ["I/O error, dev loop3, sector 0", "Buffer I/O error on dev sr0, logical block 0"]),
     ("healthy", "", ["EXT4-fs (loop1): Remounting filesystem read-only", "EXT4-fs (sda1): re-mounted. Opts: ro"]),
     ("monitor", "md0", ["EXT4-fs error (device md0): ext4_lookup:1855: inode #2: comm ls: deleted inode"]),
     ("reboot", "dm-4", ["XFS (dm-4): I/O Error Detected. Shutting down filesystem"]),
     ("monitor", "unmounted", ["XFS (sdb): Shutting down filesystem.", "XFS (sdb): Unmounting Filesystem"]),
     ("reboot", "sdc", ["BTRFS info (device sdc: state EA): forced readonly"]),
+    ("monitor", "stuck", ["rcu: INFO: rcu_sched self-detected stall on CPU"]),
+    ("monitor", "RAID", ["md/raid0md127: Disk failure on nvme5n1 detected, failing array."]),
+    ("monitor", "RAID", ["md/raid1:md0: Disk failure on sdb1, disabling device."]),
+    ("reboot", "uncorrected", ["MCE 0x4a10: recovery action for dirty LRU page: Recovered"]),
+    ("inconclusive", "0000:53:00.0", ["NVRM: BAR1 is 0M @ 0x0 (PCI:0000:53:00.0)"]),
+    ("reboot", "memory MC2", ["EDAC MC2: 1 UE Multi-bit ECC on unknown memory (page:0x10)"]),
+    ("monitor", "0000:40:01.1: corrected", [f"{PORT} aer_layer=Physical Layer, aer_agent=Receiver ID"]),
+    ("monitor", "non-fatal", [f"{PORT} aer_layer=Transaction Layer", f"{PORT} aer_uncor_severity: 0x00060010"]),
+    ("monitor", "nvme2", ["nvme nvme2: frozen state error detected, reset controller"]),
+    ("monitor", "sdd", ["device offline error, dev sdd, sector 64 op 0x1:(WRITE)"]),
+    ("monitor", "nvme3", ["protection error, dev nvme3n1, sector 64 op 0x0:(READ)"]),
+    ("monitor", "I/O error", [f"{READ} Access Denied (sct 0x2 / sc 0x86) DNR", MEDIUM]),
+    ("replace", "medium", [f"{READ} (sct 0x2 / sc 0x86)", MEDIUM, f"{READ} (sct 0x2 / sc 0x81)", MEDIUM]),
+    ("monitor", "sde", ["BTRFS warning (device sde): csum failed root 5 ino 260 off 0"]),
+    ("healthy", "", ["XFS (sdb): Log I/O Error (0x6) detected at xfs_fs_goingdown+0x10.  Shutting down filesystem."]),
     ("inconclusive", "panic", ["Kernel panic - not syncing: Attempted to kill init!"]),
 ]
 OWN = "xid or kernel_log or machine_checks or pcie_errors or storage_errors"

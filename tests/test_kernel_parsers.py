@@ -216,6 +216,16 @@ def test_no_damage_crashes_a_kernel_log_parser(text):
         assert all(event.tally(log) and event.lines for event in events)
 
 
+@pytest.mark.parametrize(
+    ("uptime", "section", "kind"),
+    [(2, "unknown", machine.LEFT_OVER), (900, "unknown", machine.UNCORRECTED), (2, "memory", machine.UNCORRECTED)],
+)
+def test_only_a_vendors_record_at_boot_is_taken_for_an_old_one(uptime, section, kind):
+    prefix = f"[{uptime}.000000] {{1}}[Hardware Error]:"
+    log = read(f"{prefix} event severity: recoverable", f"{prefix}   section type: {section}")
+    assert [event.kind for event in machine.machine_checks(log)] == [kind]
+
+
 def test_a_log_cut_anywhere_in_an_xid_line_never_looks_clean():
     for end in range(len("NVRM: Xid"), len(XID79)):
         log = read(f"[    0.000000] {BOOT}", f"[    5.000000] {XID79[:end]}")

@@ -128,6 +128,16 @@ SAMPLES = {
         query("GPU UUID : a\nGPU Recovery Action : Reset") + query("GPU UUID : b\nGPU Recovery Action : None"),
         "reboot",
     ),
+    "table-old": (table().replace("Processes:", "Compute processes:"), "healthy"),
+    "underpowered": (
+        "Unable to determine the device handle for GPU 0000:07:00.0: "
+        "Unable to communicate with GPU because it is insufficiently powered.\n",
+        "reboot",
+    ),
+    "links-shortened": (links(H100, [UP]) + "  [...]\n  Link 17: 26.562 GB/s\n", "inconclusive"),
+    "links-shortened-down": (links(H100, [UP]) + "  ...\n  Link 17: <inactive>\n", "reboot"),
+    "excerpt": ("Remapped Rows\n  Correctable Error : 0\n  Remapping Failure Occurred : Yes\n", "replace"),
+    "excerpts-of-two": ("  Retired Pages\n    Single Bit ECC : 40\n--\n" * 2, "inconclusive"),
     "xml": ("some words first\n" + XML, "healthy"),
     "xml-cut": (XML[:-10], "inconclusive"),
     "xml-cut-after-a-fault": (XML.replace(">No<", ">Yes<")[:-60], "replace"),
@@ -151,10 +161,11 @@ def test_a_profile_gives_the_counts(operator):
     operator.write("seven", "".join(f"GPU {n}: {H100} (UUID: GPU-{n})\n" for n in range(7)))
     operator.write("other", f"GPU 0: {A100} (UUID: GPU-0)\n")
     operator.write("one-gpu-asked", links(H100, [UP] * 18))
+    operator.write("shortened", f"GPU 0: {H100} (UUID: GPU-0)\n...\n")
 
-    nodes = operator.explain("--instance-type=p5.48xlarge", "seven", "other", "one-gpu-asked")
+    nodes = operator.explain("--instance-type=p5.48xlarge", "seven", "other", "one-gpu-asked", "shortened")
 
-    assert [node["verdict"] for node in nodes.values()] == ["reboot", "inconclusive", "healthy"]
+    assert [node["verdict"] for node in nodes.values()] == ["reboot", "inconclusive", "healthy", "inconclusive"]
 
 
 def test_only_processes_that_compute_occupy_a_gpu():

@@ -51,7 +51,10 @@ def _add(diagnostic: Diagnostic, label: str, cell: str) -> None:
     elif message := _MESSAGE.fullmatch(label):
         entity = f"{message[2]} {message[3]}" if message[2] else gpu_named_in(cell)
         if not diagnostic.tests:
+            # The row of its test may have been left out of a paste.
             diagnostic.error = cell
+            if (problem := Problem(cell, entity)).ids:
+                diagnostic.tests.append(Subtest("unnamed", problems=[problem]))
         elif message[1] == "Info":
             diagnostic.tests[-1].info.append((entity, cell))
         else:

@@ -9,12 +9,14 @@ from msgspec import Struct
 from nodeproof.tools.dcgm import documents
 from nodeproof.tools.dcgm.errors import Problem
 
-MARKER = re.compile(r'"Overall Health"\s*:|\| Health Monitor Report ')
+MARKER = re.compile(r'"Overall Health"\s*:|\| Health Monitor Report |Health Monitor Report\s{1,20}\+-')
 SETTLING_SECONDS = 60
 """The watches on rates look back this far."""
 
 _JSON = re.compile(r'"Overall Health"\s*:')
 _HEADING = re.compile(r"\| Health Monitor Report ")
+_FIRST_FORM = re.compile(r"Health Monitor Report\s{1,20}(\+-.*(?:\n[ \t]{0,16}[|+].*)*)")
+_FIRST_SYSTEM = re.compile(r"(\w[\w ]{0,30} system): (Warning|Failure) - (.*)")
 _OVERALL = "Overall Health"
 
 
@@ -50,6 +52,9 @@ def parse(text: str) -> Health:
     found, whole = documents.objects(text, _JSON)
     tables = documents.tables(text, _HEADING)
     bodies = [_body(table.rows) for table in tables]
+    for drawing in _FIRST_FORM.findall(text):
+        bodies.append(_first_body(drawing))
+        whole &= drawing.rstrip().endswith("+")
     for document in found:
         try:
             bodies.append(msgspec.convert(document, _Report).body)
@@ -80,6 +85,20 @@ def _incidents(body: dict[str, _Branch]) -> list[Incident]:
         for errors in entity.children.values()
         for system, found in errors.children.items()
     ]
+
+
+def _first_body(drawing: str) -> dict[str, _Branch]:
+    """The table of DCGM 1, which has a cell for each GPU and a sentence for each system."""
+    overall = re.search(r"Overall Health: +(\w+)", drawing)
+    rows = [(_OVERALL, overall[1] if overall else ""), ("GPU", "")]
+    for label, cell in re.findall(r"^[ \t]*\|([^|\n]*)\| *([^|\n]*)\|", drawing, re.MULTILINE):
+        if gpu := re.search(r"GPU ID: (\d+)", label):
+            rows += [(f"-> {gpu[1]}", cell), ("-> Errors", "")]
+        elif system := _FIRST_SYSTEM.match(cell):
+            rows += [(f"-> {system[1]}", system[2]), ("", system[3])]
+        elif not label.strip():
+            rows.append(("", cell))
+    return _body(rows)
 
 
 def _body(rows: list[tuple[str, str]]) -> dict[str, _Branch]:

@@ -21,12 +21,12 @@ PCIE_NOT_RECOVERED = "the kernel could not recover the devices behind this port 
 LOCKUP = "a CPU was stuck in the kernel"
 PANIC = "kernel panic"
 
-_EDAC = re.compile(r"EDAC (?:\w+ )?(MC\d+): (\d{1,9}) (CE|UE) (?:.{0,200}?\bon (\S+))?")
+_EDAC = re.compile(r"EDAC (?:\w+ )?(MC\d+): (\d{1,9}) (CE|UE) (?:.{0,200}?\bon (?!unknown memory)(\S+))?")
 _BANK = re.compile(r"CPU:? ?(\d+): Machine Check( Exception| Event)?: \w+ Bank \d+: (?:0x)?([0-9a-f]{16})")
 _FIRMWARE = re.compile(r"(\{\d+\})?\[Hardware Error\]: +(?:event severity: (\w+)|section[_ ]type: ([\w /-]{1,40}))")
 _WORDS = {
     UNCORRECTED: re.compile(
-        r"Uncorrected hardware memory error|hardware memory corruption|Memory failure: 0x\w+: recovery action"
+        r"Uncorrected hardware memory error|hardware memory corruption|0x\w+: recovery action for"
         r"|\[Hardware Error\]: (?:Uncorrected, software|System Fatal error)|Fatal (?:local )?[Mm]achine check"
     ),
     DEFERRED: re.compile(r"\[Hardware Error\]: Deferred error"),
@@ -39,6 +39,7 @@ _BOOTING = 60
 
 _ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _SEVERITY = r"(Correct(?:ed|able)|Uncorrect(?:ed|able) \((?:Non-)?Fatal\))"
+_OF_THE_BUS = re.compile(r"AER|PCIe|DPC|aer_")
 _SOURCE = re.compile(rf"({_ADDRESS}): ")
 _RECEIVED = re.compile(rf"AER: (?:Multiple )?{_SEVERITY} error (?:message )?received(?::| from)? ?({_ADDRESS})?")
 _DETAIL = re.compile(rf"PCIe Bus Error: severity={_SEVERITY}")
@@ -60,9 +61,7 @@ def machine_checks(log: KernelLog) -> list[Event]:
             events.add(_bank_kind(log, entry, bank[2], int(bank[3], 16)), f"CPU {bank[1]}", entry)
         elif firmware := _FIRMWARE.search(text):
             if record:
-                # A PCIe section is passed on to the bus's own reporting, which says how bad it is.
-                recoverable_pcie = "PCIe" in (firmware[3] or "") and "recoverable" in record[1].text
-                events.add(PCIE_NON_FATAL if recoverable_pcie else record[0], "", record[1])
+                events.add(_section_kind(log, *record, firmware[3] or ""), "", record[1])
             record = (_record_kind(firmware[1], firmware[2]), entry) if firmware[2] not in (None, "info") else None
         elif said := next((kind for kind, words in _WORDS.items() if words.search(text)), None):
             events.add(said, "", entry)
@@ -79,11 +78,25 @@ def _bank_kind(log: KernelLog, entry: Entry, word: str | None, status: int) -> s
         return CORRECTED
     if word == " Exception":
         return UNCORRECTED
+    # No kernel survives a corrupt context, so one that is merely read out is from an earlier boot.
+    return LEFT_OVER if status & _CONTEXT_CORRUPT_BIT or _while_booting(log, entry) else UNCORRECTED
+
+
+def _while_booting(log: KernelLog, entry: Entry) -> bool:
     uptime = entry.uptime
     if uptime is None and log.whole and entry.time is not None and log.first.time is not None:
         uptime = entry.time - log.first.time
-    # No kernel survives a corrupt context, so one that is merely read out is from an earlier boot.
-    return LEFT_OVER if status & _CONTEXT_CORRUPT_BIT or (uptime is not None and uptime < _BOOTING) else UNCORRECTED
+    return uptime is not None and uptime < _BOOTING
+
+
+def _section_kind(log: KernelLog, kind: str, record: Entry, section: str) -> str:
+    if "recoverable" not in record.text:
+        return kind
+    # A PCIe section is passed on to the bus's own reporting, which says how bad it is.
+    if "PCIe" in section:
+        return PCIE_NON_FATAL
+    # Firmware hands over the vendor's own records that were waiting as soon as the kernel listens.
+    return LEFT_OVER if section.startswith("unknown") and _while_booting(log, record) else kind
 
 
 def _record_kind(number: str | None, severity: str) -> str:
@@ -97,7 +110,7 @@ def pcie_errors(log: KernelLog) -> list[Event]:
     """Advanced Error Reporting and Downstream Port Containment, by the device at fault."""
     events = Events()
     recovering: list[Event] = []
-    entries = [entry for entry in log.messages if "AER" in entry.text or "PCIe" in entry.text or "DPC" in entry.text]
+    entries = [entry for entry in log.messages if _OF_THE_BUS.search(entry.text)]
     for entry, following in zip_longest(entries, entries[1:]):
         source = match[1] if (match := _SOURCE.search(entry.text)) else ""
         if received := _RECEIVED.search(entry.text):
@@ -108,6 +121,10 @@ def pcie_errors(log: KernelLog) -> list[Event]:
             event = events.add(_pcie_kind(received[1]), received[2] or source, entry)
         elif detail := _DETAIL.search(entry.text):
             event = events.add(_pcie_kind(detail[1]), source, entry)
+        elif "aer_layer=" in entry.text:
+            # The firmware saw it first. A fatal one would have ended in a panic.
+            uncorrected = following and "aer_uncor_severity" in following.text
+            event = events.add(PCIE_NON_FATAL if uncorrected else PCIE_CORRECTED, source, entry)
         elif "DPC: containment event" in entry.text:
             event = events.add(PCIE_CONTAINED, source, entry)
         else:
@@ -141,6 +158,6 @@ def stalls(log: KernelLog) -> list[Event]:
     for entry in log.messages:
         if "Kernel panic - not syncing" in entry.text:
             events.add(PANIC, "", entry)
-        elif "soft lockup - CPU" in entry.text or "hard LOCKUP" in entry.text:
+        elif any(words in entry.text for words in ("soft lockup - CPU", "hard LOCKUP", "detected stall")):
             events.add(LOCKUP, "", entry)
     return events.all()

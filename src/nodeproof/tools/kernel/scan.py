@@ -10,9 +10,9 @@ from nodeproof.tools.kernel.lines import Entry, parse_line
 KEYWORDS = (
     *("Linux version", "NVRM", "Xid"),
     *("mlx5", "mlx4", "infiniband", "ipoib", "efa ", "efa:", "ena ", " carrier", "euron", "NEURON"),
-    *("mce:", "MCE", "Hardware Error", "EDAC", "Memory failure", "AER", "PCIe Bus Error", "DPC:"),
+    *("mce:", "MCE", "Hardware Error", "EDAC", "Memory failure", "AER", "PCIe Bus Error", "DPC:", "aer_"),
     *("nvme", "error, dev", "I/O error", "Disk failure", "-fs ", "XFS", "BTRFS"),
-    *("Kernel panic", "LOCKUP", "lockup"),
+    *("Kernel panic", "LOCKUP", "lockup", "detected stall"),
 )
 
 # Words that only a kernel log has, for text whose lines have lost their times.

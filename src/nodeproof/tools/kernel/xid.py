@@ -26,6 +26,7 @@ _NVLINK5 = re.compile(r"\b(Fatal|Non-?fatal) +(?:XC\d +i(\d))?")
 _REGISTERS = re.compile(r"\((0x[0-9a-fA-F]{1,8}(?:, *0x[0-9a-fA-F]{1,8})+)\)")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,6})")
 _GPU = re.compile(rf"GPU (?:at )?(?:PCI:)?({_PCI})")
+_NO_BAR = re.compile(rf"NVRM: BAR\d is \d+M @ 0x\w+ \(PCI:({_PCI})\)")
 _UUID = re.compile(rf"NVRM: GPU at (?:PCI:)?({_PCI}): (GPU-[0-9a-f-]{{36}})")
 _SERIAL = re.compile(r"NVRM: GPU Board Serial Number: (\d+)")
 
@@ -147,6 +148,8 @@ def find_uncoded(log: KernelLog) -> list[Event]:
                 echoes.discard(named)
             elif "RmInitAdapter failed" in text:
                 events.add(NOT_STARTED, named, entry)
+            elif unmapped := _NO_BAR.search(text):
+                events.add(NOT_STARTED, pci_address(unmapped[1]), entry)
     return events.all()
 
 

@@ -26,7 +26,8 @@ ERRORS = {
 NOT_APPLICABLE = frozenset({2, 3, 6, 13, 21, 22, 25, 26})
 """The GPU or the driver has no such reading: a bad argument, not supported, no such function, and the like."""
 
-UNREACHABLE = (*LOST, UNKNOWN_ERROR, ERRORS[8], ERRORS[11])
+_UNDERPOWERED = "Unable to communicate with GPU because it is insufficiently powered"
+UNREACHABLE = (*LOST, UNKNOWN_ERROR, ERRORS[8], ERRORS[11], _UNDERPOWERED)
 """Given in place of a GPU's handle, these blame the GPU. Any other error there is the host's or the user's."""
 
 _FIXES = {

@@ -114,7 +114,7 @@ class Gpu:
 
     @property
     def label(self) -> str:
-        return f"GPU {self.pci if self.index == UNKNOWN_INDEX else self.index}"
+        return f"GPU {self.pci if self.index == UNKNOWN_INDEX else self.index}".strip()
 
     @property
     def part(self) -> str:

@@ -28,6 +28,7 @@ _INFOROM = _line(rf"WARNING: infoROM is corrupted at gpu ({_ADDRESS})")
 _TABLE = _line(r"\| NVIDIA-SMI \d.*")
 _TABLE_ROW = re.compile(rf"\|\s{{1,8}}(\d{{1,3}})\s([^|]*)\|\s*({_ADDRESS})[^|]*\|([^|]*)\|", re.ASCII)
 _MATRIX = _line(r"(?:\[4m)?GPU\d{1,3}\s[^\n]{0,4000}CPU Affinity.*")
+_ELLIPSIS = re.compile(r"[\[(<]?(?:\.{3,6}|…|snip)[\])>]?")
 _LINK = re.compile(r"Link (\d{1,3}): *(.*)", re.ASCII)
 
 # A plain word first, which is found far faster than a pattern in a log of gigabytes.
@@ -42,6 +43,7 @@ _SIGNS = (
     ("| NVIDIA-SMI ", _TABLE),
     ("CPU Affinity", _MATRIX),
     ("Product Name", smi_query.HEADING),
+    *((word, smi_query.EXCERPT) for word in ("ECC Errors", "Remapped Rows", "Single Bit ECC")),
 )
 
 
@@ -60,8 +62,12 @@ def read(text: str) -> Gpus:
         _table(gpus, table[0], _following(text, table))
     for matrix in _MATRIX.finditer(text):
         _matrix(gpus, matrix[0], _following(text, matrix))
-    for report in smi_query.reports(text):
+    for report in (reports := smi_query.reports(text)):
         _query(gpus, report)
+    if not any(report.blocks for report in reports):
+        for block in smi_query.excerpts(text):
+            smi_query.fill(_add(gpus, Gpu(UNKNOWN_INDEX)), block)
+            gpus.gaps.append("this is only a part of nvidia-smi's report, and does not say which GPU it is about")
     for address in set(map(pci_address, _INFOROM.findall(text))):
         gpu = next((gpu for gpu in gpus.devices if gpu.pci == address), None)
         (gpu or _add(gpus, Gpu(UNKNOWN_INDEX, pci=address))).warnings.append("its InfoROM is corrupt")
@@ -105,6 +111,7 @@ def _device(gpus: Gpus, index: int, *, uuid: str = "", pci: str = "", numbered: 
 def _listings(gpus: Gpus, text: str) -> None:
     """`-L`, `nvlink -s` and `nvlink -e`, and the line that stands for a GPU that cannot be opened."""
     gpu, about_links, last = None, False, ""
+    shortened: list[Gpu] = []
     for line in filter(None, map(str.strip, text.split("\n"))):
         if listed := _LISTED.match(line):
             gpu = _device(gpus, int(listed[1]), uuid=listed[3])
@@ -121,15 +128,21 @@ def _listings(gpus: Gpus, text: str) -> None:
             gpu.mig, gpu.mig_devices = True, gpu.mig_devices + 1
         elif gpu and _link_line(gpu, line):
             about_links = True
+        elif gpu and not last and _ELLIPSIS.fullmatch(line):
+            shortened.append(gpu)
         else:
             last = line
             continue
         last = ""
     if gpu and re.match(r"(GPU|Link|MIG)( \d|$)|Unable to|NVML", last):
         gpus.gaps.append(f"the output is cut off at: {one_line(last, 60)}")
+    for partial in shortened:
+        gpus.gaps.append(f"lines are left out of the list after {partial.label}")
+        if partial.links and all(partial.links.values()):
+            partial.links = None
     if gpu and about_links:
         _last_links(gpus, gpu)
-    elif gpu and any(gpu.name for gpu in gpus.devices):
+    elif gpu and not shortened and any(gpu.name for gpu in gpus.devices):
         gpus.attached = len(gpus.devices)
 
 
@@ -187,7 +200,7 @@ def _table(gpus: Gpus, title: str, lines: list[str]) -> None:
             below = itertools.takewhile(lambda line: not line.startswith("+"), filter(None, lines[number + 1 :][:6]))
             _table_row(_device(gpus, int(row[1]), pci=pci_address(row[3])), row, list(below))
             count += 1
-    if any("Processes:" in line for line in lines):
+    if any("processes:" in line.lower() for line in lines):
         gpus.attached = max(count, len(gpus.devices))
     else:
         gpus.gaps.append("nvidia-smi's table is cut off before its list of processes, so GPUs may be missing from it")

@@ -5,6 +5,7 @@ then covers the two forms and the names that drivers have used over time.
 """
 
 import re
+import textwrap
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
@@ -14,6 +15,12 @@ from nodeproof.tools.nvidia.facts import Fabric, Gpu, Topic, pci_address
 XML_START = "<nvidia_smi_log>"
 TEXT_START = "=NVSMI LOG="
 HEADING = re.compile(r"^[ \t]{0,16}GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)[ \t]*$", re.MULTILINE)
+
+EXCERPT = re.compile(
+    r"^([ \t]{0,16})(ECC Errors|Remapped Rows|Retired [Pp]ages)[ \t]*\n"
+    r"(?=[ \t]{1,32}(?:Volatile|Correctable Error|Single Bit ECC))((?:\1[ \t].*\n?){1,100})",
+    re.MULTILINE,
+)
 
 _XML_END = "</nvidia_smi_log>"
 _DEPTH = 6
@@ -90,6 +97,16 @@ def reports(text: str) -> list[Report]:
     found = [_xml(XML_START + rest) for rest in text.split(XML_START)[1:]]
     before, *logs = text.split(TEXT_START)
     return found + [_text(log) for log in [before] * bool(HEADING.search(before)) + logs]
+
+
+def excerpts(text: str) -> list[Block]:
+    """Sections on memory with no GPU above them, as `grep -A` leaves them. One that comes again is another GPU's."""
+    gpus: list[dict[str, str]] = []
+    for section in EXCERPT.finditer(text):
+        if not gpus or section[2] in gpus[-1]:
+            gpus.append({})
+        gpus[-1][section[2]] = textwrap.indent(textwrap.dedent(section[0]), " ")
+    return [Block("", _text("\n".join(["GPU 0000:00:00.0", *gpu.values()])).blocks[0].lines) for gpu in gpus]
 
 
 def _xml(text: str) -> Report:
