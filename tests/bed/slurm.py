@@ -1,5 +1,6 @@
-"""A real Slurm over a bed's nodes: the controller on one of them, and a slurmd inside each of the others."""
+"""A real Slurm over a bed's nodes: a slurmd inside each, and the controller on the first."""
 
+import os
 import subprocess
 
 from bed.sshd import free_port, require, unavailable, wait_until
@@ -14,7 +15,7 @@ class Slurm:
     """
 
     def __init__(self, bed, switches=None):
-        if not subprocess.run(["id", "-u"], capture_output=True, text=True).stdout.startswith("0"):
+        if os.getuid():
             unavailable("slurmd needs root")
         self.bed, self.workers = bed, list(bed.nodes.values())
         self.folder = folder = bed.folder / "slurm"
