@@ -15,7 +15,7 @@ def not_healthy(run):
 
 @pytest.mark.parametrize(("kind", "check"), [("p5.48xlarge", "nccl"), ("trn1.32xlarge", "nccom")])
 def test_a_bad_cable_costs_one_node_of_64(operator, kind, check):
-    run = simulate(operator, f"{kind}:64", "sim-0007=bad-cable", options=())
+    run = simulate(operator, f"{kind}:64", "sim-0007=bad-cable", options=("-k", f"test_{check}"))
 
     assert (run.status, not_healthy(run)) == (1, {"sim-0007": "replace"})
     assert "expected at least" in run.why("sim-0007")
