@@ -10,6 +10,9 @@ from nodeproof.tools.nccl import output
 
 GIB = 2**30
 ROW = "  8589934592  2147483648  float  sum  -1  31362.6  273.89  479.31  0  31375.0  273.78  479.12  0\n"
+SLOW_ROW = "  8589934592  2147483648  float  sum  -1  4294967  2.00  3.75  0  4294967  2.00  3.75  0\n"
+HEADER = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
+LAST_RANK = "#  Rank 15 Group  0 Pid  77 on node1 device  7 [0x01] H100\n" + HEADER
 FOOTER = "# Out of bounds values : 0 OK\n"
 
 
@@ -77,6 +80,15 @@ def test_a_file_is_held_against_the_floor_for_its_size_and_nodes(operator):
         "sockets": (log(hosts=2, network="Socket"), "inconclusive", "TCP sockets"),
         "cut-off": (log().partition("# Out of")[0], "inconclusive", "cut off"),
         "second-cut-off": (log() + log().partition("# Out of")[0], "inconclusive", "run 2"),
+        "last-rank-only": (LAST_RANK + ROW + FOOTER, "healthy", "479.3"),
+        "last-rank-wrong": (LAST_RANK + ROW + "# Out of bounds values : 2 FAILED\n", "inconclusive", "wrong values"),
+        "slow-and-no-ranks": (HEADER + SLOW_ROW + FOOTER, "inconclusive", "expected at least"),
+        "under-its-own-floor": (log() + "# Avg bus bandwidth    : 80.5 FAILED\n", "inconclusive", "80.5 FAILED"),
+        "lost-with-no-peer": (
+            log() + "n1:1:2 [0] NCCL WARN NET/IB : Got completion with error 12, opcode 0, len 0\n",
+            "inconclusive",
+            "was lost",
+        ),
         "no-gpu": ("n1: Test CUDA failure common.cu:891 'system not yet initialized'\n", "inconclusive", "not yet"),
     }
     for name, (text, _, _) in cases.items():

@@ -59,7 +59,9 @@ class NcclRun:
 
     @property
     def hosts(self) -> list[str]:
-        return list(dict.fromkeys(rank.host for rank in self.ranks))
+        """Empty if the list of ranks was shortened, as it may then lack whole hosts."""
+        whole = len(self.ranks) == self.rank_count
+        return list(dict.fromkeys(rank.host for rank in self.ranks)) if whole else []
 
     @property
     def groups(self) -> int:
@@ -89,6 +91,12 @@ class NcclRun:
     def rank_count(self) -> int | None:
         """Without the list of ranks, a small all-reduce shows it in busbw / algbw, which is 2(n-1)/n."""
         row = self.largest
-        if self.ranks or not row or self.collective != "all_reduce" or row.algbw < 10:
-            return len(self.ranks) or None
-        return round(2 / (2 - row.busbw / row.algbw)) if row.busbw / row.algbw < 1.97 else None
+        if self.ranks:
+            return max(len(self.ranks), max(rank.number for rank in self.ranks) + 1)
+        if not row or self.collective != "all_reduce" or row.busbw >= 1.97 * row.algbw:
+            return None
+        if row.algbw >= 10:
+            return round(2 / (2 - row.busbw / row.algbw))
+        # Two decimals leave several counts open in a slow run, but perhaps only one that fills nodes of eight GPUs.
+        fitting = [n for n in range(8, 129, 8) if abs(row.algbw * 2 * (n - 1) / n - row.busbw) <= 0.015]
+        return fitting[0] if len(fitting) == 1 else None

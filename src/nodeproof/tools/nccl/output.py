@@ -31,7 +31,7 @@ _VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)|nccl-library=(\d{4,6})\b")
 _ERROR = re.compile(r": Test (?:NCCL|CUDA) failure|: Test timeout|Invalid number of GPUs|^# error: ")
 # Status 12 is IBV_WC_RETRY_EXC_ERR: the peer never answered. The others are mostly faults of software.
 _LOST = re.compile(
-    r"Got completion from peer (?P<peer>[^\s<]+).*?(?:error |status=(?:\w+\()?)(?P<status>12)\b"
+    r"Got completion (?:from peer (?P<peer>[^\s<]+)|with ).*?(?:error |status=(?:\w+\()?)(?P<status>12)\b"
     r"|NET/OFI Request .*completed with error.*(?:[Uu]nresponsive|[Uu]nreachable remote)"
 )
 
@@ -104,6 +104,9 @@ class _Reader:
             run.out_of_bounds = (run.out_of_bounds or 0) + int(footer[1])
         elif average := re.search(rf"# Avg bus bandwidth *: *({_NUMBER})", line):
             run.average = float(average[1])
+            # With NCCL_TESTS_MIN_BW set, the program judges its own average.
+            if "FAILED" in line[average.end() :]:
+                run.errors.append(one_line(line))
         elif line.startswith("# error: "):
             self._message(line)
 
