@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs system-packages
+.PHONY: demo test test-long lint docs system-packages
 
 # The demo has faults planted in it, so its run fails the gate. Status 1 is that; any other is an error.
 demo: .venv/installed
 	$(BIN)/pytest --nodes demo || test $$? -eq 1
 
-test: .venv/installed-dev .venv/installed-torch system-packages
-	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 3 --dist worksteal
+test test-long: .venv/installed-dev .venv/installed-torch system-packages
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --dist worksteal \
+		-m "$(if $(filter test,$@),not long,long)"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

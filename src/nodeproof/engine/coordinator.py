@@ -216,6 +216,9 @@ class Coordinator:
         settings = self._settings
         unseen = f"not reached: {self.stopped or 'its worker was lost'}"
         seen = {target.name: self._seen.get(target.name, unseen) for target in settings.targets}
+        for target in settings.targets:
+            if target.standing and isinstance(seen[target.name], str):
+                seen[target.name] = f"{seen[target.name]} ({target.standing})"
         hosts = profiles.describe(settings.targets, seen, settings.layers, settings.instance_type)
         if isinstance(settings.source, SavedFiles):
             # Files are not a fleet: none is compared with another.

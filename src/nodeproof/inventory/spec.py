@@ -1,5 +1,6 @@
 """The value of `--nodes`, for real machines."""
 
+import importlib
 import os
 import re
 from pathlib import Path
@@ -17,8 +18,12 @@ _FILE_ENDINGS = (".txt", ".csv", ".tsv", ".ini", ".hosts", ".hostfile", ".list",
 def resolve(spec: str, folder: Path) -> list[Target]:
     """The nodes that a list or a file names, in its order, each once."""
     spec = spec.strip()
-    if source := re.match(r"(slurm|k8s|hyperpod):(?!\d+$)", spec):
-        raise BadInput(f"this release cannot list nodes from {source[1]}: give host names or a host file")
+    if source := re.match(r"(slurm|k8s|hyperpod):(?!\d+$)(.*)", spec):
+        # Each source is the module of that name, imported only when it is used.
+        listed: list[Target] = importlib.import_module(f"nodeproof.inventory.{source[1]}").nodes(source[2], folder)
+        if not listed:
+            raise BadInput(f"{spec} names no nodes")
+        return _distinct(listed)
     if _is_file(spec, folder):
         return _distinct(hostfile.read(folder / os.path.expanduser(spec)))  # noqa: PTH111 (never raises)
     targets: list[Target] = []

@@ -1,4 +1,4 @@
-"""The two errors that are part of normal operation."""
+"""The errors that are part of normal operation."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class BadInput(Exception):
 
 class Untested(Exception):
     """A check could not get its evidence. The message gives the cause, and the fix if there is one."""
+
+
+class ServiceError(Exception):
+    """A scheduler or an API refused a request, or did not answer. The message is one line, for the user."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

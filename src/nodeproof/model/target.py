@@ -12,3 +12,5 @@ class Target(Struct, frozen=True, omit_defaults=True):
     user: str = ""
     port: int = 0
     groups: tuple[str, ...] = ()
+    standing: str = ""
+    """What its scheduler says against it, such as that it is down. It explains a node that does not answer."""

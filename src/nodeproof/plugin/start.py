@@ -10,7 +10,7 @@ from typing import cast
 import pytest
 
 from nodeproof.engine.coordinator import Coordinator
-from nodeproof.model.errors import BadInput
+from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import Record
 from nodeproof.plugin import arguments, fixtures
 from nodeproof.plugin.channel import RemoteCoordinator
@@ -49,7 +49,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     else:
         try:
             _start_controller(config)
-        except BadInput as error:
+        except (BadInput, ServiceError) as error:
             raise pytest.UsageError(str(error)) from None
     if config.option.timeout is None and not config.getini("timeout") and "PYTEST_TIMEOUT" not in os.environ:
         config.option.timeout = _BACKSTOP_SECONDS

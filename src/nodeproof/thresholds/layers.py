@@ -12,8 +12,7 @@ from nodeproof.thresholds.schema import Thresholds
 
 
 def load_shipped() -> list[File]:
-    paths = [shipped.THRESHOLDS, *sorted(shipped.ROOT.glob("thresholds-*.toml"))]
-    return [file.parse(path.read_text(encoding="utf-8"), path.name, site=False) for path in paths]
+    return [file.parse(shipped.THRESHOLDS.read_text(encoding="utf-8"), shipped.THRESHOLDS.name, site=False)]
 
 
 class Layers:
