@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/pytest --nodes demo || test $$? -eq 1
 
-test test-long: .venv/installed-dev .venv/installed-torch system-packages
+test test-long: .venv/installed-dev .venv/installed-torch .venv/installed-kube system-packages
 	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --dist worksteal \
 		-m "$(if $(filter test,$@),not long,long)"
 
@@ -40,3 +40,8 @@ $(BIN)/pip:
 # Only one test needs PyTorch, so it has an environment of its own. Where it cannot be had, that test skips.
 .venv/installed-torch: | $(BIN)/pip
 	-$(PYTHON) -m venv .venv/torch && .venv/torch/bin/pip install --quiet --disable-pip-version-check torch==2.13.0 && touch $@
+
+# A real Kubernetes API server, from conda-forge. Where it cannot be had, the tests that need it skip.
+.venv/installed-kube: | $(BIN)/pip
+	-micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/kube" --override-channels --channel conda-forge \
+		kubernetes-server=1.34 etcd && touch $@

@@ -3,6 +3,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from bed.kube import Kube
 from bed.sshd import Bed, require
 from hypothesis import settings
 from running import Operator
@@ -35,3 +36,20 @@ def bed(nvml_library):
         bed = Bed(Path(folder), nvml_library)
         yield bed
         bed.stop()
+
+
+@pytest.fixture(scope="session")
+def kube_server(tmp_path_factory):
+    server = Kube(tmp_path_factory.mktemp("kube"))
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def kube(kube_server):
+    """A cluster with no nodes, pods or events."""
+    kube_server.reset()
+    return kube_server
