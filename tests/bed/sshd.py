@@ -56,9 +56,9 @@ def keygen(path, kind="ed25519"):
 class BedNode:
     """`home` is $HOME, and holds `bin` (first on the PATH), `lib`, `sys` (mounted on /sys) and `kmsg`."""
 
-    def __init__(self, bed, name, instance_type):
+    def __init__(self, bed, name, instance_type, endpoint=None):
         self.bed, self.name, self.home = bed, name, bed.folder / name
-        self.port = free_port()
+        self.address, self.port = endpoint or ("127.0.0.1", free_port())
         self.sshd_settings = []
         self.path = f"{self.home}/bin:/usr/bin:/bin"
         self.process = None
@@ -101,7 +101,7 @@ class BedNode:
         self.write("boot_id", f"{uuid.uuid4()}\n")
         settings = [
             *self.sshd_settings,
-            f"ListenAddress 127.0.0.1:{self.port}",
+            f"ListenAddress {self.address}:{self.port}",
             f"HostKey {self.bed.host_key}",
             f"AuthorizedKeysFile {self.bed.key}.pub",
             *("PidFile none", "StrictModes no", "UsePAM no", "PasswordAuthentication no", "PermitRootLogin yes"),
@@ -170,13 +170,13 @@ class Bed:
         self.ssh_config, self.known_hosts = folder / "ssh_config", folder / "known_hosts"
         self.nodes = {}
 
-    def add(self, name, instance_type="p5.48xlarge"):
-        self.nodes[name] = BedNode(self, name, instance_type)
+    def add(self, name, instance_type="p5.48xlarge", endpoint=None):
+        self.nodes[name] = BedNode(self, name, instance_type, endpoint)
         return self.nodes[name]
 
     def start(self, settings=""):
         """`settings` go first in the client's configuration, and so win."""
-        hosts = "".join(f"Host {n.name}\n  HostName 127.0.0.1\n  Port {n.port}\n" for n in self.nodes.values())
+        hosts = "".join(f"Host {n.name}\n  HostName {n.address}\n  Port {n.port}\n" for n in self.nodes.values())
         self.ssh_config.write_text(
             f"{settings}\n{hosts}Host *\n  User {getpass.getuser()}\n  IdentityFile {self.key}\n"
             f"  IdentitiesOnly yes\n  UserKnownHostsFile {self.known_hosts}\n"
