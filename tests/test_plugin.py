@@ -78,6 +78,8 @@ def test_x_stops_at_the_first_failure_and_accepts_no_unfinished_node(operator):
         (["--nodes", "n1", "--accept", "most"], "--accept takes"),
         (["--nodes", "n1", "--instance-type", "ml.p5.48xl"], "did you mean 'p5.48xlarge'"),
         (["--nodes", "demo", "--sim-fault", "sim-0001=xid97"], "did you mean"),
+        (["--nodes", "demo", "--setup-only"], "runs no check"),
+        (["--nodes", "demo", "--lf"], "use --retest"),
         (["--nodes", "demo", "no_such_check.py"], "not found"),
     ],
 )
@@ -118,6 +120,13 @@ def test_preflight_names_what_is_missing_and_stops(operator):
     assert "sim-[0001-0002]: missing stress-ng" in run.output
     assert "should take about" in run.output
     assert not run.folder.exists()
+
+
+def test_preflight_fails_on_a_silent_node_that_no_selected_check_is_for(operator):
+    run = operator.run("--nodes=sim:g5.xlarge:2", "--sim-fault=sim-0002=unreachable", "--preflight", "-m", "gpu")
+
+    assert run.status == 1
+    assert "sim-0002: cannot connect" in run.output
 
 
 def test_collect_only_lists_a_test_for_each_node(operator):

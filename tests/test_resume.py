@@ -14,6 +14,7 @@ def test_first(first): pass
 @pytest.mark.on_failure("reboot")
 def test_second(second): assert second.stdout == "good\\n"
 def test_together(nodes): pathlib.Path("together.json").write_text(json.dumps([node.name for node in nodes]))
+def test_asked(nodes): assert all(node.run("true").exit_code == 0 for node in nodes)
 def test_with_the_rest(node, nodes): pass
 """
 WORK = 'echo x >>"$HOME/starts"; until [ -e "$HOME/result" ]; do sleep 0.2; done; cat "$HOME/result"'
@@ -60,6 +61,7 @@ def test_a_retest_loads_only_what_was_not_accepted_and_merges_the_records(bed, o
         node.write("result", "bad\n" if node.name == "n3" else "good\n")
     first = operator.run(*bed.options, "test_site.py")
     nodes[2].write("result", "good\n")
+    nodes[0].reboot()
     logins = [node.sshd_log.count("Accepted") for node in nodes]
 
     second = operator.run("--retest", first.folder)
@@ -72,8 +74,46 @@ def test_a_retest_loads_only_what_was_not_accepted_and_merges_the_records(bed, o
         (first.record["run"]["id"], "reboot")
     ]
     assert second.nodes["n7"] == first.nodes["n7"]
+    assert second.nodes["n1"]["boot_id"] == first.nodes["n1"]["boot_id"]
     assert first.verdicts["n3"] == "reboot"
     assert operator.rejudge(second).verdicts == second.verdicts
+
+
+def test_a_node_that_was_busy_is_looked_at_again_before_and_after_its_load(bed, operator):
+    node = bed.add("n1")
+    node.gpus(process=1)
+    node.tool("work", 'echo hurt >"$HOME/state"')
+    node.write("state", "well\n")
+    bed.start()
+    checks = """
+import nodeproof, pytest
+from nodeproof.model.command import Command
+from nodeproof.tools.base import Tool, completed
+work = nodeproof.probe("work")
+state = nodeproof.probe(Tool("state", lambda _: Command(script="cat ~/state"), completed).after_load())
+def test_work(work): pass
+@pytest.mark.on_failure("reboot")
+def test_state(state): assert state.stdout == "well\\n"
+"""
+    first = operator.run(*bed.options, operator.write("test_site.py", checks))
+    assert "busy" in first.why("n1")
+    node.gpus()
+
+    operator.command("nodeproof", "run", "--resume", first.folder)
+
+    assert first.nodes["n1"]["checks"] == {"work": "healthy", "state": "reboot"}
+
+
+def test_the_checks_of_an_earlier_run_cannot_be_changed(operator):
+    run = operator.run("--nodes=sim:p5.48xlarge:1", "--sim-fault=sim-0001=nvlink-down", "-k", "nvlink_count")
+    original = {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
+
+    for change in (("--resume", run.folder, "-k", "gpu_count"), ("--retest", run.folder, "--level=passive")):
+        refused = operator.command("nodeproof", "run", *change)
+        assert refused.status == 4
+        assert "start a new run" in refused.output
+
+    assert original == {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
 
 
 def test_rejudge_shows_what_other_thresholds_change_and_keeps_the_original(operator):

@@ -51,6 +51,9 @@ slow = nodeproof.probe("sleep 1000", timeout=1)
 endless = nodeproof.probe("yes", passive=True)
 endless_load = nodeproof.probe("yes")
 tuned = nodeproof.probe(lambda thresholds: f"echo {thresholds.site['word']}", passive=True)
+untuned = nodeproof.probe(lambda thresholds: thresholds.site['absent'], passive=True)
+def echo(words): return nodeproof.probe(lambda thresholds: f"echo {words[0]}", passive=True)
+one, other = echo(["one"]), echo(["other"])
 
 @pytest.fixture
 def precondition(node): assert False
@@ -67,6 +70,9 @@ def test_fixture(precondition): pass
 def test_backstop(node): time.sleep(1000)
 def test_skipped(node): pytest.skip("not here")
 def test_tuned(tuned): assert tuned.stdout == "hello\\n"
+def test_untuned(untuned): assert False
+def test_twins(one, other): assert one.stdout + other.stdout == "one\\nother\\n"
+def test_killed(node): assert node.run("sh -c 'kill -9 $$'").exit_code == 0
 def test_run_twice(node): assert node.run("date +%N").stdout != node.run("date +%N").stdout
 def test_bytes(node):
     result = node.run(r"printf 'a\\377b'; printf err >&2; cat")
@@ -91,12 +97,14 @@ def test_deep(node): assert False
         "exception",
         "fixture",
         "backstop",
+        "untuned",
+        "killed",
     ]
     assert run.nodes["n1"]["checks"] == {
         "assert": "replace",
         **dict.fromkeys(untested, "inconclusive"),
         **dict.fromkeys(["slow", "endless_load"], "withheld"),
-        **dict.fromkeys(["tuned", "run_twice", "bytes"], "healthy"),
+        **dict.fromkeys(["tuned", "twins", "run_twice", "bytes"], "healthy"),
         "skipped": "skipped",
         "several": "reboot",
     }

@@ -19,9 +19,9 @@ def test_crashes(node: Node, loads_ended: object, findings: Findings) -> None:
     """
     by_load: dict[str, list[Crash]] = defaultdict(list)
     for crash in node.crashes:
-        by_load[crash.tool].append(crash)
-    for load, crashes in by_load.items():
-        last_words = crashes[-1].last_words[-12:]
+        by_load[crash.key].append(crash)
+    for crashes in by_load.values():
+        load, last_words = crashes[-1].tool, crashes[-1].last_words[-12:]
         unlogged = "" if last_words else "; no journal of the boot that died was kept"
         if len(crashes) > 1:
             # With a threshold named, the same on most nodes is put down to the kernel, the driver or the load.

@@ -129,7 +129,8 @@ class Coordinator:
 
     def record(self, node: str, key: str, result: Result) -> None:
         with self._lock:
-            if result.boot_id:
+            borrowed = node in self._settings.inherited.carried and self._cluster.future.done()
+            if result.boot_id and not borrowed:
                 self._boots[node] = result.boot_id
             try:
                 if self._evidence:
@@ -141,6 +142,11 @@ class Coordinator:
     def job_started(self, node: str, command: Command) -> None:
         with self._lock:
             self.jobs[node, command.key] = command
+            try:
+                if self._evidence and not self._cluster.future.done():
+                    self._evidence.load_begins(node)
+            except OSError as error:
+                self.fail(f"cannot save evidence: {error}")
 
     def job_removed(self, node: str, key: str) -> None:
         with self._lock:
@@ -233,7 +239,6 @@ class Coordinator:
             errors=list(dict.fromkeys(error for plan in plans for error in plan.errors)),
             obstacles={node: found for plan in plans for node, found in plan.obstacles.items()},
             seconds=max((plan.seconds for plan in plans), default=0),
-            cluster_seconds=sum(plan.cluster_seconds for plan in plans),
         )
         if self.stopped or self.plan.errors or not self.plan.tests:
             return False

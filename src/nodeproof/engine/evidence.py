@@ -9,6 +9,7 @@ import msgspec
 from nodeproof.model.command import Result
 from nodeproof.model.errors import BadInput
 from nodeproof.reports.folder import file_name
+from nodeproof.tools.base import AFTER_LOAD
 
 SCHEMA = 1
 IDENTITY = "identity"
@@ -21,7 +22,7 @@ class _Line(msgspec.Struct, omit_defaults=True):
     result: Result = Result()
     cluster: bool = False
     """It was gathered after the barrier, so it depends on the other nodes."""
-    forget: Literal["", "cluster", "all"] = ""
+    forget: Literal["", "after-load", "cluster", "all"] = ""
     """Instead of a result: which of the lines above no longer count."""
 
 
@@ -49,6 +50,11 @@ class Evidence:
         with self._path(node).open("rb") as file:
             file.seek(entry.offset)
             return msgspec.json.decode(file.readline(), type=_Line).result
+
+    def load_begins(self, node: str) -> None:
+        """What was read after the node's earlier loads says nothing of this one."""
+        if any(key.endswith(AFTER_LOAD) for key in self._index(node)):
+            self._append(_Line(SCHEMA, node, forget="after-load"))
 
     def copy_from(self, other: "Evidence", node: str) -> None:
         """Take over what another run has of a node by itself."""
@@ -90,7 +96,11 @@ class ResumedEvidence(Evidence):
         for node in self._unconfirmed:
             index = self._index(node)
             for key in [key for key, entry in index.items() if entry.failure in ("lost", "busy", "not-run")]:
-                del index[key]
+                refused = index.pop(key)
+                # A load that was refused needs a new look at the node. One that may be running would be seen in it.
+                for look in [look for look in index if look.endswith(f"@before:{key}") and refused.failure != "lost"]:
+                    if index[look].offset < refused.offset:
+                        del index[look]
 
     def get(self, node: str, key: str) -> Result | None:
         return None if key == IDENTITY and node in self._unconfirmed else super().get(node, key)
@@ -112,10 +122,17 @@ class ResumedEvidence(Evidence):
         super().add(node, key, result, cluster=cluster)
 
 
+def check_versions(run_folder: Path) -> None:
+    """Raises `BadInput` for evidence that a later release wrote."""
+    for path in (run_folder / "evidence").glob("*.jsonl"):
+        next(_read(path), None)
+
+
 def _enter(index: dict[str, _Entry], line: _Line, offset: int) -> None:
     if line.forget:
-        for key in [key for key, entry in index.items() if entry.cluster or line.forget == "all"]:
-            del index[key]
+        for key, entry in list(index.items()):
+            if {"after-load": key.endswith(AFTER_LOAD), "cluster": entry.cluster, "all": True}[line.forget]:
+                del index[key]
     else:
         index.pop(line.key, None)  # The index stays in the order of the file.
         index[line.key] = _Entry(offset, line.cluster, line.result.failure, line.result.boot_id)

@@ -11,7 +11,7 @@ from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.text import one_line
 from nodeproof.thresholds.schema import Thresholds
-from nodeproof.tools.base import Facts, Host, Tool, completed
+from nodeproof.tools.base import Facts, Host, Tool, undisturbed
 
 
 class Node:
@@ -47,7 +47,7 @@ class Node:
         key = f"run:{self._check}:{digest(command)}"
         self._runs[key] += 1
         wanted = Command(script=command, timeout=timeout)
-        tool = Tool(f"`{one_line(command, 60)}`", lambda _: wanted, completed, key=f"{key}:{self._runs[key]}")
+        tool = Tool(f"`{one_line(command, 60)}`", lambda _: wanted, undisturbed, key=f"{key}:{self._runs[key]}")
         return self.gather(tool)
 
     @property

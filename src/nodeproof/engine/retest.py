@@ -48,16 +48,15 @@ def merged(outcomes: list[Outcome], inherited: Inherited) -> list[Outcome]:
         return outcomes
 
     def own(outcome: Outcome) -> Outcome:
-        covers = tuple(name for name in outcome.covers if name not in inherited.carried)
-        scopes = tuple(tuple(name for name in scope if name in covers) for scope in outcome.scopes)
-        return replace(outcome, covers=covers, scopes=scopes)
+        return _restricted(outcome, set(outcome.covers) - inherited.carried.keys()) if outcome.covers else outcome
 
-    return [*(own(outcome) if outcome.covers else outcome for outcome in outcomes), *inherited.outcomes]
+    return [*map(own, outcomes), *inherited.outcomes]
 
 
 def _restricted(outcome: Outcome, names: Collection[str]) -> Outcome:
     """A test of the whole fleet, as far as it concerns these nodes."""
     covers = tuple(name for name in outcome.covers if name in names)
-    scopes = [tuple(name for name in scope or covers if name in names) for scope in outcome.scopes]
+    given = (*outcome.scopes, *[()] * len(outcome.findings))
+    scopes = [tuple(name for name in scope or covers if name in names) for scope in given]
     kept = [(finding, scope) for finding, scope in zip(outcome.findings, scopes, strict=False) if scope]
     return replace(outcome, covers=covers, findings=tuple(f for f, _ in kept), scopes=tuple(s for _, s in kept))

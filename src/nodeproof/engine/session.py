@@ -30,6 +30,7 @@ class Crash:
     """The node restarted while it ran a load."""
 
     tool: str
+    key: str
     last_words: list[str]
     """The end of the kernel log of the boot that died."""
 
@@ -53,6 +54,7 @@ class Session:
         self._coordinator = coordinator
         self.run_id, self.allocation = settings.run_id, settings.own_job
         self._settings = settings
+        self._carried = name in settings.inherited.carried
         self._boot_id = ""
         self._lost: Result | None = None
         self._hung: set[str] = set()
@@ -67,7 +69,8 @@ class Session:
 
     def request(self, host: Host, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         """Start what has not been asked for already. The reads go together; each load has the node to itself."""
-        self._boot_id = self._boot_id or host.identity.boot_id
+        if not self._carried:  # A borrowed partner may well have restarted since its own run.
+            self._boot_id = self._boot_id or host.identity.boot_id
         if host.unreachable:
             self._lost = failed("lost", host.unreachable)
         new = {tool.evidence_key: tool for tool in tools if tool.evidence_key not in self._futures}
@@ -157,12 +160,13 @@ class Session:
                 break
             self._boot_id, self._hung = result.boot_id, set()
             log = self._read([replace(self.command(host, PREVIOUS_BOOT), key=f"previous-boot@{attempt.key}")])[0]
-            self.crashes.append(Crash(command.tool, [] if log.failure else PREVIOUS_BOOT.parse(log)))
+            self.crashes.append(Crash(command.tool, command.key, [] if log.failure else PREVIOUS_BOOT.parse(log)))
         return result
 
     def _attempt(self, host: Host, command: Command) -> Result:
         if saved := self._coordinator.saved(self.name, [command.key]).result()[0]:
-            self._transport.discard(command)
+            if not self._carried:
+                self._transport.discard(command)
             return saved
         if refusal := self._refusal(command) or self._in_use(host, command):
             return self._keep(command, refusal, time.time())

@@ -15,4 +15,3 @@ class Plan:
     """By node: the tools and rights that it lacks, and whether it is busy."""
     seconds: float = 0
     """The estimate for its slowest node."""
-    cluster_seconds: float = 0

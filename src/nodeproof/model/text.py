@@ -1,6 +1,7 @@
 """Reading text as people save it, and writing text that came from a node."""
 
 import codecs
+import os
 import re
 import time
 from pathlib import Path
@@ -41,6 +42,11 @@ def read_settings(path: Path, what: str) -> str:
     if "\0" in text:
         raise BadInput(f"{what} {path} is not a text file")
     return re.sub(r"\r+\n|\r", "\n", text).replace("\xa0", " ").replace("\ufeff", "")
+
+
+def user_path(text: str | Path) -> Path:
+    """As a shell reads it: `~` is a home folder, and stays as it is if there is no such user."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises)
 
 
 def uncoloured(text: str) -> str:

@@ -18,7 +18,7 @@ from nodeproof.fleet.gate import Gate
 from nodeproof.inventory import names, spec
 from nodeproof.model.errors import BadInput, nearest
 from nodeproof.model.target import LOCAL, Target
-from nodeproof.model.text import read_settings
+from nodeproof.model.text import read_settings, user_path
 from nodeproof.model.verdict import Level, Verdict
 from nodeproof.plugin.earlier import Earlier
 from nodeproof.sim import fleet
@@ -28,6 +28,12 @@ from nodeproof.transport import sshconfig
 
 _DEFAULTS = {"level": "basic", "accept": "100%", "expect_nodes": "0", "fail_on": "inconclusive"}
 """Not argparse's, so that an earlier run's values can come first."""
+_REFUSED = {
+    "setupplan": "--setup-plan runs no check: use --collect-only or --preflight",
+    "setuponly": "--setup-only runs no check: use --collect-only or --preflight",
+    "lf": "--last-failed would accept nodes on a few of their checks: use --retest RUN",
+    **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset"), "--stepwise leaves checks out: use --resume RUN"),
+}
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,14 @@ class Given:
 
 def read(config: pytest.Config, given: Given | None, earlier: Earlier | None) -> Settings:
     option, folder = config.option, config.invocation_params.dir
+    for name, why in _REFUSED.items():
+        if getattr(option, name, False):
+            raise BadInput(why)
+    if (option.timeout or 0) < 0:
+        raise BadInput(f"--timeout takes a number of seconds, not {option.timeout:g}")
     site_thresholds, site_name = (earlier.asked.thresholds, earlier.asked.thresholds_name) if earlier else ("", "")
     if option.thresholds is not None:
-        path = Path(option.thresholds)
+        path = user_path(option.thresholds)
         site_thresholds, site_name = read_settings(path, "the thresholds file"), path.name
     files = load_shipped()
     if site_thresholds:
@@ -59,6 +70,7 @@ def read(config: pytest.Config, given: Given | None, earlier: Earlier | None) ->
     fail_on = Verdict(_choice("--fail-on", option.fail_on, (Verdict.MONITOR.value, Verdict.INCONCLUSIVE.value)))
     gate = Gate(option.accept.strip(), int(option.expect_nodes), fail_on)
     level = Level(_choice("--level", option.level, [level.value for level in Level]))
+    option.level = level.value
     instance_type = file.type_name(option.instance_type or "")
     if instance_type and instance_type not in layers.types:
         raise BadInput(f"--instance-type: no profile is called {instance_type!r}{nearest(instance_type, layers.types)}")
@@ -107,7 +119,7 @@ def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None) -> Give
     user = names.check_user(option.ssh_user) if option.ssh_user else ""
     ssh_config = option.ssh_config or ""
     if ssh_config and ssh_config != "none":
-        ssh_config = option.ssh_config = str(folder / Path(ssh_config).expanduser())
+        ssh_config = option.ssh_config = str(folder / user_path(ssh_config))
         read_settings(Path(ssh_config), "the SSH configuration")
     if any(target.host != LOCAL for target in targets):
         sshconfig.check(ssh_config)

@@ -121,7 +121,7 @@ class Controller:
             return ""
         if not (self._judging or self._settings.preflight_only):
             return ""
-        if any(host.unreachable for host in coordinator.hosts) and self._judging:
+        if any(host.unreachable for host in coordinator.hosts):
             return ""  # The checks may be for hardware that nobody could see.
         narrowed = selection.narrowed(self._config, coordinator.plan.deselected)
         why = f" ({narrowed})" if narrowed else ""
@@ -153,5 +153,12 @@ class Controller:
             return Exit.INTERRUPTED
         if mistake:
             return Exit.USAGE_ERROR
-        passed = record.gate.passed if record else not self._coordinator.plan.obstacles
+        passed = record.gate.passed if record else not self._settings.preflight_only or self._ready()
         return Exit.OK if passed else Exit.TESTS_FAILED
+
+    def _ready(self) -> bool:
+        """Whether the preflight found nothing in the way."""
+        hosts, wanted = self._coordinator.hosts, int(self._config.option.expect_nodes)
+        if len(hosts) < wanted:
+            closing.error(f"{wanted} nodes are expected, and {len(hosts)} are listed")
+        return not (len(hosts) < wanted or self._coordinator.plan.obstacles or any(host.unreachable for host in hosts))

@@ -6,12 +6,13 @@ from typing import Any, Literal
 
 import pytest
 
-from nodeproof.engine import manifest, retest
+from nodeproof.engine import evidence, manifest, retest
 from nodeproof.engine.conclusion import FleetEvidence
 from nodeproof.engine.manifest import Inherited, Manifest
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput
 from nodeproof.model.target import Target
+from nodeproof.model.text import user_path
 from nodeproof.plugin import selection
 from nodeproof.reports import results
 
@@ -19,6 +20,7 @@ _KEPT = (
     *("level", "instance_type", "accept", "expect_nodes", "fail_on", "ssh_config", "ssh_user", "history", "timeout"),
     *selection.OPTIONS,
 )
+_FIXED = {"level": "--level", **selection.OPTIONS}
 _NODES = ("nodes", "sim_fault")
 
 
@@ -43,11 +45,12 @@ class Earlier:
         chosen = next((path for path in (rejudged, option.resume, option.retest) if path is not None), None)
         if chosen is None:
             return None
-        folder = (config.invocation_params.dir / Path(chosen).expanduser()).resolve()
+        folder = (config.invocation_params.dir / user_path(chosen)).resolve()
         asked = manifest.read(folder)
+        evidence.check_versions(folder)
         use: Any = "rejudge" if rejudged else "resume" if option.resume is not None else "retest"
         earlier = cls(use, folder, asked, option.nodes is not None and not rejudged, asked.inherited)
-        same_folder = option.report_dir and Path(option.report_dir).resolve() == folder
+        same_folder = option.report_dir and user_path(option.report_dir).resolve() == folder
         if use == "resume" and option.report_dir and not same_folder:
             raise BadInput("a resumed run carries on in its own folder, so --report-dir cannot name another")
         if use != "resume" and same_folder:
@@ -60,6 +63,15 @@ class Earlier:
     @property
     def paths(self) -> list[str]:
         return [path.replace(manifest.BUILT_IN, f"{shipped.ROOT}/", 1) for path in self.asked.paths]
+
+    def check_same_checks(self, config: pytest.Config) -> None:
+        """Other checks would wipe out what the earlier ones found, in a record that claims to carry it on."""
+        was, now = self.asked.options, vars(config.option)
+        changed = [flag for name, flag in _FIXED.items() if (now[name] or None) != (was.get(name) or None)]
+        if selection.paths(config) != self.asked.paths:
+            changed.append("the paths of the checks")
+        if changed and self.use != "rejudge":
+            raise BadInput(f"--{self.use} runs the earlier run's checks: to change {changed[0]}, start a new run")
 
     def targets(self, given: list[Target], *, simulated: bool) -> list[Target]:
         """The run's nodes. For a retest, this also settles which of them are carried over."""

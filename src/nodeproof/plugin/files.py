@@ -3,7 +3,6 @@
 import html
 import shutil
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -13,6 +12,7 @@ from nodeproof.engine import manifest
 from nodeproof.engine.conclusion import Conclusion
 from nodeproof.engine.evidence import Evidence, ResumedEvidence
 from nodeproof.engine.settings import Settings
+from nodeproof.model.text import user_path
 from nodeproof.plugin import internals, selection
 from nodeproof.plugin.earlier import Earlier, options_to_keep
 from nodeproof.reports import junit, log, metrics, page, results, summary, tickets
@@ -86,7 +86,7 @@ class Files:
     def write_copies(self) -> None:
         """To the places given with `--junitxml` and `--html`."""
         for name, wanted in self._copies.items():
-            copy = self._config.invocation_params.dir / Path(wanted or name).expanduser()
+            copy = self._config.invocation_params.dir / user_path(wanted or name)
             if wanted and copy.resolve() != (self.folder.path / name).resolve():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self.folder.path / name, copy)

@@ -1,7 +1,6 @@
 """Where a run's knowledge of its machines' past comes from, and whether the run is added to it."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +10,7 @@ from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines
 from nodeproof.model.errors import BadInput
 from nodeproof.model.record import NodeRecord, Record
+from nodeproof.model.text import user_path
 from nodeproof.plugin.earlier import Earlier
 from nodeproof.reports import closing
 
@@ -24,7 +24,7 @@ class Memory:
         self._history = None
         chosen = config.option.history
         if isinstance(settings.source, Machines) and chosen != "none":
-            path = config.invocation_params.dir / Path(chosen or history.DEFAULT).expanduser()
+            path = config.invocation_params.dir / user_path(chosen or history.DEFAULT)
             config.option.history = str(path)
             self._history = history.History(path)
             self._history.check()

@@ -1,7 +1,10 @@
 """`nodeproof.probe`: a command as a fixture."""
 
 import re
+import shlex
 from collections.abc import Callable
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -11,7 +14,7 @@ from nodeproof.model.command import Command, Need, Result
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Level
 from nodeproof.plugin import internals
-from nodeproof.tools.base import Host, Tool, completed
+from nodeproof.tools.base import Host, Tool, undisturbed
 
 if TYPE_CHECKING:
     from nodeproof.thresholds.schema import Thresholds
@@ -52,23 +55,48 @@ def _site_tool(command: "str | Callable[[Thresholds], str]", timeout: float | No
         raise ValueError(f"a probe's timeout is a number of seconds above 0, not {timeout}")
     if callable(command):
         name = getattr(command, "__name__", "probe").strip("<>")
-        code = getattr(command, "__code__", None)
-        identity = f"{command.__module__}.{name}:{code.co_firstlineno}" if code else repr(command)
-        closure = getattr(command, "__closure__", None) or ()
-        values = [cell.cell_contents for cell in closure] + list(getattr(command, "__defaults__", None) or ())
-        identity += repr([value for value in values if isinstance(value, str | int | float | tuple)])
+        identity = _describe(command)
     elif command.strip():
         name, identity = f"`{one_line(command, 40)}`", command
     else:
         raise ValueError("a probe needs a command")
 
     def build(host: Host) -> Command:
-        script = command(host.thresholds) if callable(command) else command
+        try:
+            script = command(host.thresholds).strip() if callable(command) else command
+        except Exception as error:
+            why = one_line(f"the probe {name} gave no command: {error!r}")
+            return Command(script=f"printf '%s\\n' {shlex.quote(why)} >&2; exit 126")
         program = re.match(r"\s*([\w./+-]+)(?:\s|$)", script)
         needs = (Need(program[1], f"command -v {program[1]}", "install it, or put it on the PATH"),) if program else ()
         return Command(script=script, timeout=seconds, needs=needs, by_hand=script)
 
     key = f"probe:{digest(f'{identity} {passive}')}"
     if passive:
-        return Tool(name, build, completed, key=key)
-    return Tool(name, build, completed, when="load", level=Level.BASIC, key=key)
+        return Tool(name, build, undisturbed, key=key)
+    return Tool(name, build, undisturbed, when="load", level=Level.BASIC, key=key)
+
+
+def _describe(value: object, depth: int = 8) -> str:
+    """Tells apart functions, and what they have captured, alike in every process."""
+    parts: object
+    if isinstance(value, FunctionType):
+        parts = value.__module__, value.__code__, value.__closure__, value.__defaults__, value.__kwdefaults__
+    elif isinstance(value, CodeType):
+        parts = value.co_name, value.co_firstlineno, value.co_consts, value.co_names
+    elif isinstance(value, MethodType):
+        parts = value.__func__, value.__self__
+    elif isinstance(value, partial):
+        parts = value.func, value.args, value.keywords
+    elif isinstance(value, CellType):
+        parts = () if value == CellType() else (value.cell_contents,)
+    elif isinstance(value, dict):
+        parts = list(value.items())
+    elif type(value).__repr__ is object.__repr__:
+        parts = type(value).__name__, getattr(value, "__dict__", None)
+    else:
+        parts = value
+    if not isinstance(parts, tuple | list | set | frozenset):
+        return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+    described = [_describe(part, depth - 1) for part in parts] if depth else []
+    return f"({', '.join(sorted(described) if isinstance(parts, set | frozenset) else described)})"

@@ -7,8 +7,14 @@ import pytest
 from nodeproof.engine.manifest import BUILT_IN
 from nodeproof.model import shipped
 
-OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob")
-"""pytest's names for the options that choose tests."""
+OPTIONS = {
+    "keyword": "-k",
+    "markexpr": "-m",
+    "deselect": "--deselect",
+    "ignore": "--ignore",
+    "ignore_glob": "--ignore-glob",
+}
+"""The options that choose tests, by pytest's name for each."""
 
 
 def paths(config: pytest.Config) -> list[str]:

@@ -84,6 +84,8 @@ def _start_controller(config: pytest.Config) -> None:
         for path in config.args:
             if not Path(path.partition("::")[0]).exists():
                 raise BadInput(f"file or directory not found: {path}")
+    if earlier:
+        earlier.check_same_checks(config)
     if config.option.numprocesses is None and not config.option.tx:
         config.option.numprocesses = 0 if config.option.usepdb else _workers(len(settings.targets))
     config.pluginmanager.register(Controller(config, settings, invocation, earlier), "nodeproof-controller")

@@ -45,16 +45,25 @@ class Worker:
     def pytest_collection(self) -> Generator[None, object, object]:
         self._runner.discover()
         try:
+            self._in_test = True  # Importing a file of checks runs its code.
             return (yield)
+        except KeyboardInterrupt:
+            self._coordinator.halt("the run was stopped while the checks were collected")
+            self._collection.checks.clear()
+            return True
         except (pytest.UsageError, pytest.Session.Failed) as error:
             # Through the coordinator it is reported once, and no other runner is left waiting for this one.
             self._collection.errors.insert(0, str(error))
             return True
+        finally:
+            self._in_test = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         runner, collection = self._runner, self._collection
-        checks = [] if collection.errors else [collection.checks[item] for item in session.items]
+        checks = (
+            [] if collection.errors or not collection.checks else [collection.checks[item] for item in session.items]
+        )
         loop = Loop(runner, checks, self._run)
         plan = Plan([check.test for check in checks], collection.deselected, collection.errors)
         if not self._config.option.collectonly:
@@ -79,6 +88,9 @@ class Worker:
         if runner.context.halt.is_set():
             return None
         self._coordinator.began(runner.share, check.test)
+        of_fleet = "nodes" in getattr(check.item, "fixturenames", ())
+        for accepted in self._config.stash[ACCEPTED] if of_fleet else ():
+            runner.node(accepted).enter(check.item.nodeid.partition("::")[2])
         try:
             try:
                 self._in_test = True
@@ -91,7 +103,7 @@ class Worker:
             return None
         if runner.context.halt.is_set():
             return None
-        if not name and "nodes" in getattr(check.item, "fixturenames", ()):
+        if of_fleet and not name:
             return replace(outcome, covers=tuple(self._config.stash[ACCEPTED]))
         if name and outcome.verdict != Verdict.HEALTHY:
             commands = dict.fromkeys(runner.node(name).command(tool).by_hand for tool in check.tools)

@@ -13,6 +13,7 @@ from urllib.parse import quote
 import msgspec
 
 from nodeproof.model.errors import BadInput
+from nodeproof.model.text import user_path
 
 Document = TypeVar("Document")
 
@@ -52,7 +53,7 @@ class RunFolder:
     """Held by one run at a time. An earlier run in it is moved to `earlier/`, not overwritten."""
 
     def __init__(self, start: Path, chosen: str | None, run_id: str, *, resumed: bool = False) -> None:
-        self.shown = Path(chosen).expanduser() if chosen else Path("reports", run_id)
+        self.shown = user_path(chosen) if chosen else Path("reports", run_id)
         self.path = start / self.shown
         self._resumed = resumed
         self._latest_before = ""

@@ -29,6 +29,7 @@ class Progress:
 
     def __init__(self, names: list[str], level: Level, file: TextIO | None, *, simulated: bool, live: bool) -> None:
         self._stages = dict.fromkeys(names, "connecting")
+        self._level = level
         self._title = f"nodeproof: {counted(len(names), 'SIMULATED node' if simulated else 'node')}, level {level}"
         self._console = console_on(file) if file else None
         self._wanted = live and bool(file)
@@ -76,7 +77,9 @@ class Progress:
         self._console.print("Preflight:" if blocked else "Preflight: no tool or right is missing.")
         for obstacle, names in blocked.items():
             self._console.print(f"  {fold(names)}: {obstacle}", style="yellow")
-        estimate = f"; they should take about {duration(plan.seconds + plan.cluster_seconds)}" * bool(plan.seconds)
+        estimate = f"; they should take about {duration(plan.seconds)}" * bool(plan.seconds)
+        if estimate and self._level == Level.DEEP and any(test.cluster for test in plan.tests):
+            estimate += ", and then come the cluster checks"
         self._console.print(f"{counted(self._tests, 'test')} to run{estimate}.")
 
     def finished(self, outcome: Outcome) -> None:

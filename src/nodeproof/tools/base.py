@@ -20,6 +20,8 @@ from nodeproof.thresholds.schema import Thresholds
 Facts = TypeVar("Facts")
 
 HARDWARE = ("gpu", "nvlink", "efa", "infiniband", "neuron")
+AFTER_LOAD = "@after-load"
+"""Ends the key of a read that follows load."""
 
 # What bash, dash, sudo and env print. In a pipeline, the exit status would not show it.
 _NOT_RUN = re.compile(
@@ -27,6 +29,7 @@ _NOT_RUN = re.compile(
     r"|sudo: a (?:password|terminal) is required.*|.* is not in the sudoers file.*)$",
     re.MULTILINE,
 )
+_ENDED_FROM_OUTSIDE = {129: "SIGHUP", 130: "SIGINT", 137: "SIGKILL", 143: "SIGTERM"}
 
 
 class Host(Struct, frozen=True, kw_only=True):
@@ -70,7 +73,7 @@ class Tool(Generic[Facts]):
 
     def after_load(self) -> "Tool[Facts]":
         """The same read, made again when the node's last load has ended."""
-        key = f"{self.evidence_key}@after-load"
+        key = self.evidence_key + AFTER_LOAD
         return dataclasses.replace(self, when="after-load", level=Level.BASIC, key=key, recognise=None)
 
     @property
@@ -89,6 +92,13 @@ def completed(result: Result) -> Result:
         )
     if result.exit_code in (126, 127):
         raise Untested(last_line(result.stderr) or f"the command could not be started (exit {result.exit_code})")
+    return result
+
+
+def undisturbed(result: Result) -> Result:
+    """As `completed`, for a site's command: one that somebody ended, or that ran out of memory, has tested nothing."""
+    if name := _ENDED_FROM_OUTSIDE.get(completed(result).exit_code):
+        raise Untested(f"the command was ended by {name} (exit {result.exit_code})")
     return result
 
 
