@@ -1,8 +1,10 @@
+import os
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from bed.aws import AwsBed
 from bed.kube import Kube
 from bed.sshd import Bed, require
 from hypothesis import settings
@@ -53,3 +55,15 @@ def kube(kube_server):
     """A cluster with no nodes, pods or events."""
     kube_server.reset()
     return kube_server
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    """Points this process, and those that it starts, at AWS on loopback."""
+    bed = AwsBed()
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in bed.environment.items():
+        monkeypatch.setenv(name, value)
+    yield bed
+    bed.stop()
