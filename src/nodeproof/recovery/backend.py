@@ -18,6 +18,9 @@ class Mark(Struct, frozen=True, kw_only=True):
     """One line, for people. A platform may cut it short."""
     part: str = ""
     """The component at fault, such as `GPU 3`. Empty for the node as a whole."""
+    note: str = ""
+    """How far recovery has got: at most 200 of `A-Za-z0-9_.:+-`. A back end stores it and gives it back exactly,
+    since it is what stops a second repair when the journal is lost."""
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -36,6 +39,10 @@ class Member(Struct, frozen=True, kw_only=True):
     mark: Mark | None = None
     repairing: bool = False
     """The platform has a reboot or a replacement of it under way."""
+    at_rest: bool = False
+    """The platform vouches that no request to repair it is pending. One that only queues requests never can."""
+    vacant: bool = False
+    """Its machine has been given up and none will come in its place unasked, so there is nothing to check again."""
 
 
 class Survey(Struct, frozen=True):
@@ -78,4 +85,4 @@ class Backend(Protocol):
         """Show that recovery has given up. The node stays out of service."""
 
     def describe(self, step: Literal["mark", "reboot", "replace"]) -> str:
-        """What the step does on this platform, for the plan."""
+        """What the step does on this platform, for the plan. Empty for a repair that it cannot do."""
