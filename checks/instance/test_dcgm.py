@@ -99,12 +99,12 @@ def passes_diagnostic(run: DcgmRun, diagnostic: Diagnostic, host: Host, findings
     elif run.exit_code and not any(test.failed or test.problems for test in diagnostic.tests):
         findings.add("inconclusive", f"dcgmi diag shows no failure, yet exited with {run.exit_code}")
     elif not worst(verdicts).condemns:
-        left_nothing_out(run.level, diagnostic, host.thresholds, findings)
+        left_nothing_out(run.level, diagnostic, len(host.target.gpus) or host.thresholds.gpu.count, findings)
 
 
-def left_nothing_out(level: int, diagnostic: Diagnostic, thresholds: Thresholds, findings: Findings) -> None:
+def left_nothing_out(level: int, diagnostic: Diagnostic, expected: int | None, findings: Findings) -> None:
     """DCGM exits with 0 even if it skips every test."""
-    count, expected = diagnostic.gpu_count, thresholds.gpu.count
+    count = diagnostic.gpu_count
     if count and expected and count < expected:
         message = f"the diagnostic covered {count} of {expected} GPUs"
         findings.add("inconclusive", message, threshold="gpu.count", measured=count, expected=expected)

@@ -15,11 +15,12 @@ if [ "$1" != diag ] && [ ! -e engine ]; then
 fi
 case "$1 $2 $4" in
 "discovery -l "*)
-    echo '2 GPUs found.'
-    for gpu in 0 1; do
+    read -r count _ <../nvml
+    echo "$count GPUs found."
+    for gpu in $(seq 0 $((count - 1))); do
         echo "| $gpu      | Name: NVIDIA H100 80GB HBM3    |"
         echo "|        | PCI Bus ID: 00000000:5$gpu:00.0   |"
-        echo "|        | Device UUID: GPU-abc$gpu          |"
+        echo "|        | Device UUID: GPU-bed-$gpu         |"
     done
     printf '0 NvSwitches found.\n1 CPU found.\n| 7      | Name: Grace TH500 |\n' ;;
 "group -c "*)
@@ -42,8 +43,10 @@ case "$1 $2 $4" in
     mkdir -p ../during && cp ./* ../during
     sleep "$(cat ../seconds)"
     rm diagnosing
-    cat "../diag-$3.json"
-    ! grep -q Fail "../diag-$3.json" || exit 205 ;;
+    report=../diag-$3.json
+    [ "$4" != -i ] || report=../diag-$3-on-$5.json
+    cat "$report"
+    ! grep -q Fail "$report" || exit 205 ;;
 *) exit 254 ;;
 esac
 """
@@ -51,7 +54,11 @@ esac
 _NVIDIA_SMI = r"""
 cd "$HOME/state"
 case $1 in
---query-gpu=index,persistence_mode*) for gpu in 0 1; do echo "$gpu, $(cat "persistence-$gpu"), 700.00"; done ;;
+--query-gpu=index,persistence_mode*)
+    for gpu in $(echo "${4:-0,1}" | tr -cs 0-9 ' '); do echo "$gpu, $(cat "persistence-$gpu"), 700.00"; done ;;
+--query-compute-apps=*)
+    read -r _ _ process <../nvml
+    case $process,${4:-GPU-bed-0} in 0,*) ;; *GPU-bed-0*) echo "$process, python" ;; esac ;;
 -i)
     [ -n "$AS_ROOT" ] || { echo "Insufficient Permissions"; exit 4; }
     for gpu in $(echo "$2" | tr , ' '); do
@@ -80,15 +87,15 @@ wait
 HEALTHY = {"body": {"Overall Health": {"value": "Healthy"}}, "header": ["Health Monitor Report"]}
 
 
-def diag_report(tests, failing=None):
-    """DCGM 4's JSON for two GPUs. `failing` is the test in which GPU 1's memory is wrong."""
+def diag_report(tests, failing=None, gpus=(0, 1)):
+    """DCGM 4's JSON. `failing` is the test in which GPU 1's memory is wrong."""
     mismatch = {"error_id": 58, "error_severity": 2, "warning": "A memory mismatch was detected on GPU 1"}
 
     def result(test, gpu):
         outcome = {"status": "Fail", "warnings": [mismatch]} if (test, gpu) == (failing, 1) else {"status": "Pass"}
         return {"entity_group": "GPU", "entity_id": gpu, **outcome}
 
-    entries = [{"name": test, "results": [result(test, gpu) for gpu in (0, 1)]} for test in tests]
+    entries = [{"name": test, "results": [result(test, gpu) for gpu in gpus]} for test in tests]
     categories = [{"category": "Hardware", "tests": entries}]
     return json.dumps({"DCGM Diagnostic": {"test_categories": categories}, "metadata": {"version": "4.4.2"}})
 

@@ -226,7 +226,7 @@ class Session:
         if result.failure:
             return failed(result.failure, f"{load.tool} was not run, as the node may be in use: {result.cause}")
         try:
-            occupants = GPUS.parse(result).occupants
+            occupants = GPUS.parse(result).only(host.target.gpus).occupants
         except Untested:
             return None  # With no working driver, nobody is using the GPUs.
         busy = f"the node is busy, so {load.tool} left it alone: {'; '.join(occupants[:4])}"

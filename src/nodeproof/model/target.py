@@ -14,3 +14,6 @@ class Target(Struct, frozen=True, omit_defaults=True):
     groups: tuple[str, ...] = ()
     standing: str = ""
     """What its scheduler says against it, such as that it is down. It explains a node that does not answer."""
+    gpus: tuple[str, ...] = ()
+    """The UUIDs of the GPUs that a scheduler keeps for us. DCGM then leaves the others alone, and may run beside
+    their jobs. Empty if we need the whole node."""

@@ -27,7 +27,8 @@ done
 _GPUS = r"""
 hung=${NODEPROOF_SCRATCH:-/nonexistent}/nvidia-smi-hung
 if [ ! -e "$hung" ]; then
-    found=$(timeout -k 1 10 nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader 2>/dev/null)
+    found=$(timeout -k 1 10 nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader \
+        ${only:+-i "$only"} 2>/dev/null)
     [ $? -lt 124 ] || touch "$hung" 2>/dev/null
     echo "$found" | grep -v nv-hostengine | sed -n 's/^\([0-9][0-9]*\), *\(.*\)/process \1 (\2) on a GPU/p' | sort -u
 fi
@@ -42,6 +43,8 @@ done
 
 
 def _slurm(host: Host, own_job: str) -> str:
+    if host.target.gpus:  # Other jobs have other GPUs.
+        return "true\n"
     return f"name={shlex.quote(host.name)} ours={shlex.quote(own_job)}{_SLURM}"
 
 
@@ -50,7 +53,8 @@ def guard(host: Host, own_job: str, *, on_accelerators: bool) -> str:
     devices = _GPUS * ("gpu" in host.hardware) + _NEURON * ("neuron" in host.hardware)
     if devices and on_accelerators:
         devices = f'if [ "$1" != during ]; then{devices}fi\n'
-    return _slurm(host, own_job) + devices
+    only = f"only={shlex.quote(','.join(host.target.gpus))}\n"
+    return only + _slurm(host, own_job) + devices
 
 
 def slurm_jobs(own_job: str) -> Tool[list[str]]:

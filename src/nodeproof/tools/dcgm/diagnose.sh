@@ -2,6 +2,17 @@
 : >policy
 : >health-earlier
 
+# The engine has numbers of its own. If $only holds UUIDs, no other GPU is touched.
+ids=$(awk -v only=",$only," '/NvSwitch/ {exit} $4 == "Name:" {id = $2}
+    $4 == "UUID:" && index(only, "," $5 ",") {print id}' discovery | paste -s -d, -)
+if [ -n "$only" ]; then
+    if [ -z "$ids" ]; then
+        echo "DCGM lists none of the job's GPUs: $(last "$(cat changes discovery)")" >&2
+        exit 1
+    fi
+    set -- "$@" -i "$ids"
+fi
+
 # Health watches belong to a group, so a group of our own leaves other agents' watches as they are.
 new_group() {
     ask group -c "nodeproof-$$-$1" $2 | tee -a groups | sed -n 's/.*with a group ID of \([0-9][0-9]*\).*/\1/p'
@@ -27,6 +38,7 @@ set_policy() {
 listen() {
     echo "began=$(date '+%a %b %e %T %Y')"
     for gpu in $(sed -n '/NvSwitch/q; s/^| *\([0-9][0-9]*\) *| Name:.*/\1/p' discovery); do
+        case ,${ids:-$gpu}, in *,"$gpu",*) ;; *) continue ;; esac
         group=$(new_group "$gpu" "-a $gpu")
         [ -n "$group" ] || { echo "error=$(last "$(cat groups)")"; return; }
         dcgmi policy -g "$group" --reg </dev/null >"listener-$gpu" 2>&1 &
@@ -35,7 +47,7 @@ listen() {
 }
 
 listeners='' watcher=''
-all=$(new_group all --default)
+if [ -n "$ids" ]; then all=$(new_group all "-a $ids"); else all=$(new_group all --default); fi
 watts=$(awk -F', ' -v share="$power_share" '$3 + 0 > most {most = $3 + 0} END {if (most) printf "%d", most * share / 100}' gpus)
 echo "watts=$watts" >>policy
 if [ -z "$all" ]; then

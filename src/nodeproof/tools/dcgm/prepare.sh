@@ -59,7 +59,8 @@ if [ "$switches" = 1 ] && ! fabric_manager_runs && ! start_unit nvidia-fabricman
     fi
 fi
 
-timeout -k 2 60 nvidia-smi --query-gpu=index,persistence_mode,power.max_limit --format=csv,noheader,nounits >gpus 2>&1
+timeout -k 2 60 nvidia-smi --query-gpu=index,persistence_mode,power.max_limit --format=csv,noheader,nounits \
+    ${only:+-i "$only"} >gpus 2>&1
 off=$(sed -n 's/^\([0-9][0-9]*\), Disabled.*/\1/p' gpus | paste -s -d, -)
 if [ -n "$off" ]; then
     echo "$off" >persistence

@@ -76,6 +76,7 @@ def _command(host: Host, level: int) -> Command:
         f"set -- {shlex.join(diag)}\n"
         f"level={level} switches={int(has_switches(host))} pages={dcgm.retired_pages - 1} "
         f"celsius={dcgm.temperature} power_share={dcgm.power} contained={int(host.identity.contained)}\n"
+        f"only={shlex.quote(','.join(host.target.gpus))}\n"
     )
     common = "".join(program.locate(host) for program in _HELPERS) + _shell("common")
     return Command(

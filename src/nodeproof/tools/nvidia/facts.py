@@ -1,7 +1,7 @@
 """What is known of a node's GPUs, whichever tool told us. None means not shown, or not supported."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nodeproof.tools.nvidia import codes
@@ -58,6 +58,8 @@ class Gpu:
     name: str = ""
     pci: str = ""
     uuid: str = ""
+    minor: int | None = None
+    """The number of its device file, which need not be its index."""
     serial: str = ""
     vbios: str = ""
     lost: str = ""
@@ -182,6 +184,10 @@ class Gpus:
     @property
     def working(self) -> list[Gpu]:
         return [gpu for gpu in self.devices if not gpu.lost]
+
+    def only(self, uuids: tuple[str, ...]) -> "Gpus":
+        """These GPUs, or all if none is named."""
+        return replace(self, devices=[gpu for gpu in self.devices if gpu.uuid in uuids or not uuids])
 
     @property
     def occupants(self) -> list[str]:

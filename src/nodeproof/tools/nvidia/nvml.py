@@ -64,6 +64,7 @@ def _gpu(entry: _Entry) -> Gpu:
         name=str(known.get("name", "")),
         pci=pci_address(known.get("pci", "")),
         uuid=str(known.get("uuid", "")),
+        minor=_count(known, "minor"),
         serial=str(known.get("serial", "")),
         vbios=str(known.get("vbios", "")),
         persistence=_flag(known, "persistence"),

@@ -199,6 +199,7 @@ def _readings(block: Block) -> dict[str, object]:
     corrected, uncorrected = r"([sd]ram_correctable|single_bit/total)", r"([sd]ram_uncorrectable\w*|double_bit/total)"
     slowdowns = {cause: block.flag(rf"{_CLOCKS}/.*{name}") for cause, name in _SLOWDOWNS.items()}
     return {
+        "minor": block.number("minor_number"),
         "persistence": block.flag("persistence_mode"),
         "mig": block.flag("mig_mode/current.*"),
         "ecc": block.flag("ecc_mode/current.*"),

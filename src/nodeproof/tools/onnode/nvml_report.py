@@ -19,6 +19,7 @@ ABSENT = [{"error": code} for code in (2, NOT_SUPPORTED, NO_FUNCTION, OTHER_VERS
 CALLS: Dict[str, Any] = {
     "name": ("Name",),
     "uuid": ("UUID",),
+    "minor": ("MinorNumber",),
     "serial": ("Serial",),
     "vbios": ("VbiosVersion",),
     "persistence": ("PersistenceMode",),
