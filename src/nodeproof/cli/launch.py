@@ -9,7 +9,9 @@ from nodeproof.plugin.options import TAKING_VALUES
 from nodeproof.plugin.start import Invocation
 
 
-def launch(arguments: Sequence[str], invocation: Invocation, *, own_settings: bool = False) -> int:
+def launch(
+    arguments: Sequence[str], invocation: Invocation, *, own_settings: bool = False, plugins: Sequence[object] = ()
+) -> int:
     """With `own_settings`, the pytest configuration of the current folder is not read."""
     joined: list[str] = []
     for argument in arguments:
@@ -20,4 +22,4 @@ def launch(arguments: Sequence[str], invocation: Invocation, *, own_settings: bo
             joined.append(argument)
     if own_settings:
         joined += ["-c", os.devnull, "--rootdir", os.curdir, "--confcutdir", os.curdir]
-    return int(pytest.main([*joined, "-p", "no:cacheprovider"], plugins=[invocation]))
+    return int(pytest.main([*joined, "-p", "no:cacheprovider"], plugins=[invocation, *plugins]))

@@ -1,4 +1,7 @@
-"""The controller as a pytest plugin: it starts the runners, and ends the run with verdicts, reports and a status."""
+"""The controller as a pytest plugin: it starts the runners, and ends the run with verdicts, reports and a status.
+
+Rich, Jinja and xdist are imported only by a run that uses them, since a job waits for the prolog's run to start.
+"""
 
 import signal
 import threading
@@ -7,28 +10,32 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
-from xdist.workermanage import parse_tx_spec_config
 
-from nodeproof.engine import bug_reports, cleanup
+from nodeproof.engine import cleanup
 from nodeproof.engine.conclusion import conclude
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
 from nodeproof.model.record import Record
-from nodeproof.plugin import reporting, selection, signals
-from nodeproof.plugin.distribution import Distribution
+from nodeproof.plugin import selection, signals
 from nodeproof.plugin.earlier import Earlier
-from nodeproof.plugin.files import Files
-from nodeproof.plugin.memory import Memory
 from nodeproof.plugin.terminal import Terminal
 from nodeproof.plugin.worker import Worker
-from nodeproof.reports import closing
-from nodeproof.reports.progress import Progress
 from nodeproof.transport.base import Context
 
 if TYPE_CHECKING:
     from nodeproof.plugin.start import Invocation
+    from nodeproof.reports.progress import Progress
 
 Exit = pytest.ExitCode
+
+
+class _Unseen:
+    """In place of the progress display."""
+
+    def _ignore(self, *news: object, **more: object) -> None:
+        """Nobody is watching."""
+
+    start = stop = stage = planned = finished = _ignore
 
 
 class Controller:
@@ -43,10 +50,13 @@ class Controller:
         option = config.option
         listing = option.collectonly or option.showfixtures or option.show_fixtures_per_test or option.markers
         self._judging = not (listing or settings.preflight_only)
-        saving = self._judging and not invocation.unsaved
-        self._memory = Memory(config, settings, earlier) if saving else None
-        self._files = Files(config, settings, earlier) if saving else None
-        if self._files:
+        self._memory, self._files = None, None
+        if self._judging and not invocation.unsaved:
+            from nodeproof.plugin.files import Files
+            from nodeproof.plugin.memory import Memory
+
+            self._memory = Memory(config, settings, earlier)
+            self._files = Files(config, settings, earlier)
             config.pluginmanager.register(self._files, "nodeproof-files")
         if listing:
             option.numprocesses = 0
@@ -58,21 +68,20 @@ class Controller:
         config, settings = self._config, self._settings
         self._terminal = Terminal(config, silent=self._invocation.unsaved)
         config.pluginmanager.register(self._terminal, "nodeproof-terminal")
-        silent = self._invocation.unsaved or not (self._judging or settings.preflight_only)
-        self._progress = Progress(
-            [target.name for target in settings.targets],
-            settings.level,
-            None if silent else self._terminal.file,
-            simulated=settings.simulated,
-            live=config.option.verbose >= 0 and self._judging and not config.option.usepdb,
-        )
+        self._progress = _Unseen() if self._invocation.unsaved else self._shown_progress()
         config.add_cleanup(self._progress.stop)
         distributed = config.pluginmanager.has_plugin("dsession")
-        shares = len(parse_tx_spec_config(config)) if distributed else 1
+        shares = 1
+        if distributed:
+            from xdist.workermanage import parse_tx_spec_config
+
+            shares = len(parse_tx_spec_config(config))
         evidence = self._files.begin() if self._files else None
         self._coordinator = Coordinator(settings, shares, evidence, self._progress)
         config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
         if distributed:
+            from nodeproof.plugin.distribution import Distribution
+
             config.pluginmanager.register(Distribution(config, settings, self._coordinator, shares))
         else:
             config.pluginmanager.register(Worker(config, settings, self._coordinator, 0, 1), "nodeproof-worker")
@@ -102,9 +111,23 @@ class Controller:
         if self._files and mistake:
             self._files.folder.discard()
         if record and self._files:
+            from nodeproof.reports import closing
+
             closing.show(record, self._files.folder.shown, unreached, self._terminal.file)
         for problem in filter(None, (mistake, coordinator.fault)):
-            closing.error(problem)
+            _error(problem)
+
+    def _shown_progress(self) -> "Progress":
+        from nodeproof.reports.progress import Progress
+
+        option, settings = self._config.option, self._settings
+        return Progress(
+            [target.name for target in settings.targets],
+            settings.level,
+            self._terminal.file if self._judging or settings.preflight_only else None,
+            simulated=settings.simulated,
+            live=option.verbose >= 0 and self._judging and not option.usepdb,
+        )
 
     def _on_signal(self, number: int) -> None:
         # The main thread may hold the coordinator's lock just now.
@@ -134,6 +157,9 @@ class Controller:
             settings, coordinator, narrowed, self._began, self._memory.recall if self._memory else None
         )
         if self._files and self._memory:
+            from nodeproof.engine import bug_reports
+            from nodeproof.plugin import reporting
+
             try:
                 self._files.write(concluded)
                 self._memory.remember(concluded.record)
@@ -160,5 +186,11 @@ class Controller:
         """Whether the preflight found nothing in the way."""
         hosts, wanted = self._coordinator.hosts, int(self._config.option.expect_nodes)
         if len(hosts) < wanted:
-            closing.error(f"{wanted} nodes are expected, and {len(hosts)} are listed")
+            _error(f"{wanted} nodes are expected, and {len(hosts)} are listed")
         return not (len(hosts) < wanted or self._coordinator.plan.obstacles or any(host.unreachable for host in hosts))
+
+
+def _error(message: str) -> None:
+    from nodeproof.reports import closing
+
+    closing.error(message)

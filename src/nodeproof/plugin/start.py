@@ -32,7 +32,7 @@ class Invocation:
     added_paths: list[str] = field(default_factory=list)
     rejudged: Path | None = None
     unsaved: bool = False
-    """Write no folder and print nothing."""
+    """Write no folder and print nothing. Such a run needs neither xdist nor any reporter."""
     record: Record | None = None
 
 
@@ -40,7 +40,9 @@ class Invocation:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if config.option.help or config.option.version:
         return (yield)
-    for plugin in ("xdist", "html", "timeout", "junitxml", "terminal"):
+    plugins = config.pluginmanager.get_plugins()
+    invocation = next((plugin for plugin in plugins if isinstance(plugin, Invocation)), Invocation())
+    for plugin in ("timeout", "terminal", *(() if invocation.unsaved else ("xdist", "html", "junitxml"))):
         if not config.pluginmanager.has_plugin(plugin):
             raise pytest.UsageError(f"nodeproof needs the {plugin} plugin, which is switched off")
     config.pluginmanager.register(fixtures, "nodeproof-fixtures")
@@ -48,7 +50,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
         _start_worker(config, config.workerinput["nodeproof"])
     else:
         try:
-            _start_controller(config)
+            _start_controller(config, invocation)
         except (BadInput, ServiceError) as error:
             raise pytest.UsageError(str(error)) from None
     if config.option.timeout is None and not config.getini("timeout") and "PYTEST_TIMEOUT" not in os.environ:
@@ -68,11 +70,9 @@ def _start_worker(config: pytest.Config, handed: dict[str, object]) -> None:
     config.pluginmanager.register(worker, "nodeproof-worker")
 
 
-def _start_controller(config: pytest.Config) -> None:
-    from nodeproof.plugin.controller import Controller  # Workers have no use for Rich and Jinja.
+def _start_controller(config: pytest.Config, invocation: Invocation) -> None:
+    from nodeproof.plugin.controller import Controller  # Workers have no use for it.
 
-    plugins = config.pluginmanager.get_plugins()
-    invocation = next((plugin for plugin in plugins if isinstance(plugin, Invocation)), Invocation())
     earlier = Earlier.find(config, invocation.rejudged)
     settings = arguments.read(config, invocation.given, earlier)
     if earlier and config.args_source != pytest.Config.ArgsSource.ARGS and not invocation.added_paths:
@@ -86,7 +86,7 @@ def _start_controller(config: pytest.Config) -> None:
                 raise BadInput(f"file or directory not found: {path}")
     if earlier:
         earlier.check_same_checks(config)
-    if config.option.numprocesses is None and not config.option.tx:
+    if config.pluginmanager.has_plugin("xdist") and config.option.numprocesses is None and not config.option.tx:
         config.option.numprocesses = 0 if config.option.usepdb else _workers(len(settings.targets))
     config.pluginmanager.register(Controller(config, settings, invocation, earlier), "nodeproof-controller")
 
