@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import SavedRun
-from nodeproof.model.command import Command, Result, failed
+from nodeproof.model.command import RESTARTED, Command, Result, failed
 from nodeproof.model.errors import Untested
 from nodeproof.tools import identity, occupancy
 from nodeproof.tools.base import Host, Tool
@@ -143,7 +143,7 @@ class Session:
         unsent, started = [command for command in commands if command.key not in results], time.time()
         for command, result in zip(unsent, self._transport.read(unsent), strict=True):
             if result.boot_id and self._boot_id and result.boot_id != self._boot_id and not result.failure:
-                result = replace(result, failure="rebooted", cause="the node restarted during the run: test it again")
+                result = replace(result, failure=RESTARTED.failure, cause=RESTARTED.cause)
             results[command.key] = self._keep(command, result, started)
         for command in commands:
             if command.device and results[command.key].failure == "timeout":

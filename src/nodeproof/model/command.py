@@ -65,5 +65,8 @@ def failed(failure: Failure, cause: str) -> Result:
     return Result(failure=failure, cause=cause)
 
 
+RESTARTED = failed("rebooted", "the node restarted during the run: test it again")
+
+
 def timed_out(command: Command) -> str:
     return f"{command.tool} did not finish within its deadline of {command.timeout:g} s"

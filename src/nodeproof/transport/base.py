@@ -43,6 +43,10 @@ class Stream(Protocol):
 class Link(Protocol):
     """A connection to one node, made on first use and made again if it has dropped."""
 
+    @property
+    def awaited(self) -> bool:
+        """Whether other nodes are waiting for this one to hang up."""
+
     def start(self, script: bytes) -> Stream: ...
 
     def close(self) -> None: ...
@@ -55,3 +59,5 @@ class Context:
     run_id: str
     halt: threading.Event = field(default_factory=threading.Event)
     """Once it is set, every wait ends."""
+    answered: set[str] = field(default_factory=set)
+    """The nodes that have answered in this run. One of them that falls silent is waited for."""

@@ -1,8 +1,10 @@
 """A link through Fabric and paramiko: one connection, and no process, for each node."""
 
+import errno
 import functools
 import logging
 import socket
+import subprocess
 import threading
 from pathlib import Path
 
@@ -31,6 +33,7 @@ _UNDERSTOOD = frozenset(
     }
 )
 _SESSION_SECONDS = 30
+_UNACKNOWLEDGED_SECONDS = 60
 
 
 class Unsuitable(Exception):
@@ -47,6 +50,10 @@ def suits(options: Options, defaults: Options) -> bool:
 
 
 class FabricLink:
+    FILES = 2
+    """Its socket, and the agent's."""
+    awaited = False
+
     def __init__(self, options: Options, pacer: Pacer) -> None:
         self._options = options
         self._pacer = pacer
@@ -73,15 +80,17 @@ class FabricLink:
         host, port, timeout = options["hostname"][0], int(options["port"][0]), connect_timeout(options)
         try:
             host_keys = HostKeys(options)
-        except (paramiko.SSHException, OSError) as error:
+        except (paramiko.SSHException, OSError, subprocess.TimeoutExpired) as error:
             raise Unsuitable from error
         try:
             sock = socket.create_connection((host, port), timeout)
         except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or str(error)
-            again = getattr(error, "errno", None) == socket.EAI_AGAIN or isinstance(error, ConnectionResetError)
+            again = getattr(error, "errno", None) in (socket.EAI_AGAIN, errno.ECONNRESET, errno.EMFILE)
             raise LinkError(f"{reason} (port {port})", transient=again) from None
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # In a partition, paramiko would try to send for a quarter of an hour.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNACKNOWLEDGED_SECONDS * 1000)
         keys = [key for key in map(_load_key, _identities(options)) if key]
         login = {
             "sock": sock,

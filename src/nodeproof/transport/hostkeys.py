@@ -3,11 +3,11 @@
 import base64
 import hmac
 import os
-import subprocess
 from pathlib import Path
 
 import paramiko
 
+from nodeproof.transport.process import ask
 from nodeproof.transport.sshconfig import Options
 
 
@@ -37,8 +37,7 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
         for file in self._files:
             if not (file.is_file() and file.stat().st_size):
                 continue
-            argv = ["ssh-keygen", "-F", name, "-f", str(file)]
-            found = subprocess.run(argv, capture_output=True, errors="replace", timeout=60).stdout
+            found = ask(["ssh-keygen", "-F", name, "-f", str(file)]).stdout
             for fields in (line.split() for line in found.splitlines() if not line.startswith("#")):
                 if len(fields) < 3 or fields[0].startswith("@"):
                     raise paramiko.SSHException("a certificate authority or a revoked key applies")

@@ -27,6 +27,10 @@ _NODE_DOWN = re.compile(r".*(open failed|Connection refused|timed out|No route t
 
 
 class OpenSshLink:
+    FILES = 9
+    """Three pipes each for the master and two scripts."""
+    awaited = False
+
     def __init__(self, target: Target, options: Options, config: SshConfig, pacer: Pacer) -> None:
         self._pacer = pacer
         self._master: ProcessStream | None = None

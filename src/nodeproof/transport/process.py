@@ -4,9 +4,20 @@ import contextlib
 import os
 import selectors
 import subprocess
+import threading
 from collections.abc import Sequence
 
 from nodeproof.transport.base import LinkError, Stream
+
+_AT_ONCE = threading.Semaphore(8)
+
+
+def ask(argv: Sequence[str]) -> "subprocess.CompletedProcess[str]":
+    """Run a quick program on the runner. Few run at a time, as each takes several open files."""
+    with _AT_ONCE:
+        return subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60, start_new_session=True
+        )
 
 
 class ProcessStream:
@@ -65,6 +76,8 @@ class ProcessStream:
 
 
 class LocalLink:
+    awaited = False
+
     def start(self, script: bytes) -> Stream:
         return ProcessStream(["/bin/sh"], script)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 import shlex
 import threading
 import time
@@ -11,7 +12,7 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from nodeproof.model.command import OUTPUT_LIMIT, Command, Result, failed, timed_out
+from nodeproof.model.command import OUTPUT_LIMIT, RESTARTED, Command, Result, failed, timed_out
 from nodeproof.model.text import last_line, one_line
 from nodeproof.transport.base import Context, Link, LinkError
 from nodeproof.transport.frames import Broken, Frame, Frames, assign, source
@@ -22,13 +23,24 @@ _SILENCE_SECONDS = 40
 """Past a read's deadline, or since a job's last sign of life, before the connection counts as dead."""
 _ATTEMPTS = 8
 """At a first connection that the server drops."""
+_SENDINGS = 3
+"""Of a script whose connection keeps being cut."""
+_PATIENCE_SECONDS = 90
+"""The wait for a node that has answered before, and now does not."""
 _OUTAGE_SECONDS = 600
 """The longest wait for a node that went away while it ran a job."""
+_WINDING_UP_SECONDS = 180
+"""Past a job's deadline, for its wrapper to end it and undo its changes."""
+_LONGEST_ABSENCE_SECONDS = 30
+"""Between looks at a job, where there are too few open files to stay connected."""
+_TIMED_OUT = (124, 137)
 
 _READS = source("reads.sh")
 _FIND, _ATTACH, _DISCARD = (source(f"job_{part}.sh") for part in ("find", "attach", "discard"))
 _WRAPPER = source("job_wrapper.sh")
 _STOPPED = failed("stopped", "the run was stopped")
+_CUT = re.compile(r"^$|^mux_client|Connection .*(closed|reset)|Broken pipe")
+"""What is said last when it is the connection that ended, not the shell."""
 
 
 class RemoteShell:
@@ -37,74 +49,110 @@ class RemoteShell:
         self._link = link
         self._context = context
         self._halt = context.halt
-        self._reached = False
 
     def read(self, commands: Sequence[Command]) -> Iterator[Result]:
-        waiting = deque(commands)
+        """A command that loses its connection is sent again, unless the node has restarted: that may be its doing."""
+        waiting, sendings, same_boot = deque(commands), 0, ""
+        hung: set[str] = set()
         while waiting:
+            settings = assign(same_boot=same_boot, hung=f" {''.join(f'{device} ' for device in hung)}")
             try:
-                frames, boot_id = self._open(_READS + "".join(map(_call, waiting)), self._halt)
+                frames, boot_id = self._open(settings + _READS + "".join(map(_call, waiting)), self._halt)
             except LinkError as error:
                 yield from [self._lost(error)] * len(waiting)
                 return
+            sendings += 1
             with closing(frames):
+                if same_boot not in ("", boot_id):
+                    yield from [replace(RESTARTED, boot_id=boot_id)] * len(waiting)
+                    return
+                same_boot = boot_id
                 while waiting:
-                    command = waiting.popleft()
                     try:
-                        frame = frames.next(command.timeout + _SILENCE_SECONDS, self._halt)
+                        frame = frames.next(waiting[0].timeout + _SILENCE_SECONDS, self._halt)
                     except Broken as broken:
-                        yield self._cut_short(command, broken)
+                        if broken.how in ("ended", "silent"):
+                            self._drop()
+                            if sendings < _SENDINGS:
+                                break
+                        sendings = 0
+                        yield _cut_short(waiting.popleft(), broken)
                         break
-                    yield _held(command) if frame.words == ["held"] else _result(command, frame, boot_id)
+                    command, sendings = waiting.popleft(), 1
+                    result = _read_result(command, frame, boot_id)
+                    if command.device and result.failure == "timeout":
+                        hung.add(command.device)
+                    yield result
 
     def load(self, command: Command) -> Result:
-        give_up = time.monotonic() + command.timeout + 180
-        last_heard, started = time.monotonic(), False
+        began = last_heard = 0.0
+        longest = command.timeout + _WINDING_UP_SECONDS
+        cuts = 0
         while True:
+            trouble, pause = "", random.uniform(1, 3)
             try:
-                frames, boot_id = self._open(self._job_script(command, may_start=not started), self._halt)
+                script = self._job_script(command, may_start=not began)
+                frames, boot_id = self._open(script, self._halt, patient=not began)
                 with closing(frames):
                     while (frame := frames.next(_SILENCE_SECONDS, self._halt)).words[0] != "end":
-                        last_heard, started = time.monotonic(), True
-                        if last_heard > give_up:
+                        last_heard = time.monotonic()
+                        began = began or last_heard
+                        if frame.words[0] == "running" and last_heard > began + longest:
                             return failed("timeout", timed_out(command))
-                return _job_result(command, frame._replace(words=frame.words[1:]), boot_id)
+                        if frame.words[0] == "running" and self._link.awaited:
+                            pause += min((last_heard - began) / 5, _LONGEST_ABSENCE_SECONDS)
+                            break
+                    else:
+                        return _job_result(command, frame._replace(words=frame.words[1:]), boot_id)
             except LinkError as error:
-                if not started:
+                if not began:
                     return self._lost(error)
                 trouble = str(error)
             except Broken:
-                trouble = "the connection dropped"
+                trouble, cuts = "the connection dropped", cuts + 1
                 self._drop()
-            if self._halt.wait(random.uniform(1, 3)):
+            if self._halt.wait(pause):
                 return _STOPPED
-            if time.monotonic() > min(give_up, last_heard + _OUTAGE_SECONDS):
+            # A node that comes back only to cut the connection again must not be followed for ever.
+            until = min(began + longest + _PATIENCE_SECONDS, last_heard + _OUTAGE_SECONDS)
+            if trouble and (time.monotonic() > until if began else cuts >= _ATTEMPTS):
                 return failed("lost", f"lost the node while it ran {command.tool}: {trouble}")
 
     def discard(self, command: Command) -> bool:
-        try:
-            frames, _ = self._open(assign(job=self._job(command)) + _FIND + _DISCARD, None)
-            with closing(frames):
-                frames.next(_SILENCE_SECONDS, None)
-        except (LinkError, Broken):
-            return False
-        return True
+        script = assign(job=self._job(command), run=self._context.run_id) + _FIND + _DISCARD
+        for _ in range(_SENDINGS):
+            try:
+                frames, _boot_id = self._open(script, None)
+                with closing(frames):
+                    frames.next(_SILENCE_SECONDS, None)
+            except LinkError:
+                break
+            except Broken:
+                self._link.close()
+            else:
+                return True
+        return False
 
     def close(self) -> None:
         self._link.close()
 
-    def _open(self, script: str, halt: threading.Event | None) -> tuple[Frames, str]:
-        """Start a script, and give the node's boot id. Nothing has run if this raises."""
-        attempt = 0
+    @property
+    def _reached(self) -> bool:
+        return self._name in self._context.answered
+
+    def _open(self, script: str, halt: threading.Event | None, *, patient: bool = True) -> tuple[Frames, str]:
+        """Start a script, and give the node's boot id."""
+        attempt, until = 0, 0.0
         while True:
             if halt and halt.is_set():
                 raise LinkError(_STOPPED.cause)
             try:
                 return self._greet(script, halt)
             except LinkError as error:
-                attempt += 1
-                # A node that has answered before may only be restarting its sshd.
-                if attempt >= (_ATTEMPTS if error.transient else 3 if self._reached else 1):
+                attempt, until = attempt + 1, until or time.monotonic() + _PATIENCE_SECONDS
+                # A node that has answered before may only be restarting its sshd, or be behind a switch that is.
+                expected = patient and self._reached and time.monotonic() < until and not self._halt.is_set()
+                if not expected and attempt >= (_ATTEMPTS if error.transient else 3 if self._reached else 1):
                     raise
             (halt or threading.Event()).wait(random.uniform(0.5, 1) * min(0.25 * 2**attempt, 4))
 
@@ -118,8 +166,11 @@ class RemoteShell:
             said = last_line(_text(broken.stderr or broken.stdout))
             if broken.how == "silent":
                 raise LinkError(f"its shell did not start within {_LOGIN_SECONDS} s") from None
-            raise LinkError(f"its shell ended at once: {said or 'no message'}", transient=not said) from None
-        self._reached = True
+            if broken.how == "flood":
+                raise LinkError(f"its shell's start-up files print without end: {said}") from None
+            cut = bool(_CUT.search(said))
+            raise LinkError(f"its shell ended at once: {said or 'no message'}", transient=cut) from None
+        self._context.answered.add(self._name)
         return frames, hello.words[-1]
 
     def _drop(self) -> None:
@@ -131,14 +182,6 @@ class RemoteShell:
         if self._halt.is_set():
             return _STOPPED
         return failed("lost", f"{'lost the node' if self._reached else 'cannot connect'}: {error}")
-
-    def _cut_short(self, command: Command, broken: Broken) -> Result:
-        if broken.how == "halted":
-            return _STOPPED
-        if broken.how == "flood":
-            return _flood(command, broken.stdout, broken.stderr)
-        self._drop()
-        return failed("lost", f"lost the connection while the node ran {command.tool}")
 
     def _job(self, command: Command) -> str:
         digest = hashlib.sha256(f"{self._context.run_id}\0{self._name}\0{command.key}".encode())
@@ -168,8 +211,21 @@ def _text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def _held(command: Command) -> Result:
-    return failed("not-run", f"{command.tool} was not run: an earlier {command.device} command hung")
+def _cut_short(command: Command, broken: Broken) -> Result:
+    if broken.how == "halted":
+        return _STOPPED
+    if broken.how == "flood":
+        return _flood(command, broken.stdout, broken.stderr)
+    return failed("lost", f"lost the connection {_SENDINGS} times while the node ran {command.tool}")
+
+
+def _read_result(command: Command, frame: Frame, boot_id: str) -> Result:
+    if frame.words == ["held"]:
+        return failed("not-run", f"{command.tool} was not run: an earlier {command.device} command hung")
+    result = _result(command, frame, boot_id)
+    if command.device and result.exit_code in _TIMED_OUT and not result.failure:
+        return replace(result, failure="timeout", cause=f"{command.tool} got no answer from {command.device}")
+    return result
 
 
 def _flood(command: Command, stdout: bytes, stderr: bytes) -> Result:
@@ -189,7 +245,7 @@ def _result(command: Command, frame: Frame, boot_id: str) -> Result:
         boot_id=boot_id,
     )
     # A command may exit with these by itself, so the clock decides.
-    if status in (124, 137) and seconds >= command.timeout - 0.05:
+    if status in _TIMED_OUT and seconds >= command.timeout - 0.05:
         return replace(result, failure="timeout", cause=timed_out(command))
     return result
 

@@ -1,11 +1,12 @@
 """The user's SSH configuration, as OpenSSH itself reads it (`ssh -G`)."""
 
+import contextlib
+import fcntl
 import os
 import pwd
 import shutil
 import subprocess
 import tempfile
-import threading
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,10 +14,15 @@ from nodeproof.model.errors import BadInput
 from nodeproof.model.target import Target
 from nodeproof.model.text import last_line, one_line
 from nodeproof.transport.base import LinkError
+from nodeproof.transport.process import ask
 
 Options = dict[str, list[str]]
 
 CONNECT_SECONDS = 20
+
+# Not $TMPDIR, which may be too long for a socket's path.
+_PLACES = ("/tmp", "/var/tmp", "/dev/shm")
+_PREFIX = "nodeproof-links-"
 
 # The first value that ssh reads wins, so these apply only where the user's configuration is silent.
 # They are in a file because ssh hands -F on to a jump host's ssh, but not -o.
@@ -47,16 +53,12 @@ def home() -> Path:
 class SshConfig:
     def __init__(self, config_file: str, user: str) -> None:
         self._user = user
-        # Not under $TMPDIR, which may be too long for a socket's path.
-        self._folder = tempfile.TemporaryDirectory(prefix="nodeproof-ssh-", dir="/tmp")
-        self.folder = Path(self._folder.name)
-        self._file = self.folder / "config"
         if config_file:
             theirs = Path(config_file).read_bytes() if config_file != "none" else b""
         else:
             theirs = f'Include "{home()}/.ssh/config"\nInclude /etc/ssh/ssh_config\n'.encode()
-        self._file.write_bytes(theirs + _FALLBACKS.encode())
-        self._at_once = threading.Semaphore(8)
+        self.folder, self._lock = _private_folder(theirs + _FALLBACKS.encode())
+        self._file = self.folder / "config"
         self.defaults = _parse(_ssh(["-G", "-F", os.devnull, "nodeproof.invalid"]).stdout)
 
     def arguments(self, target: Target) -> list[str]:
@@ -71,8 +73,7 @@ class SshConfig:
 
     def options(self, target: Target) -> Options:
         try:
-            with self._at_once:
-                done = _ssh(["-G", *self.arguments(target)])
+            done = _ssh(["-G", *self.arguments(target)])
         except (OSError, subprocess.TimeoutExpired) as error:
             raise LinkError(f"ssh -G failed on the runner: {error}", transient=True) from None
         if done.returncode:
@@ -80,18 +81,42 @@ class SshConfig:
         return _parse(done.stdout)
 
     def close(self) -> None:
-        self._folder.cleanup()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        os.close(self._lock)
+
+
+def _private_folder(config: bytes) -> tuple[Path, int]:
+    """A new folder that holds `config`, and the lock that shows it to be in use."""
+    for place in _PLACES:
+        _sweep(place)
+        folder = None
+        try:
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=place))
+            lock = os.open(folder, os.O_RDONLY)
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            (folder / "config").write_bytes(config)
+            return folder, lock
+        except OSError as error:
+            reason = error.strerror
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+    raise LinkError(f"the runner cannot write to any of {', '.join(_PLACES)}: {reason}")
+
+
+def _sweep(place: str) -> None:
+    """Removes the folders of runners that were killed. One with no `config` yet may be about to be locked."""
+    for folder in Path(place).glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            if folder.lstat().st_uid == os.getuid() and (folder / "config").exists():
+                lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
 
 
 def _ssh(arguments: list[str]) -> "subprocess.CompletedProcess[str]":
-    return subprocess.run(
-        ["ssh", *arguments],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        timeout=60,
-        start_new_session=True,
-    )
+    return ask(["ssh", *arguments])
 
 
 def _parse(text: str) -> Options:

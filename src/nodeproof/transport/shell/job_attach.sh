@@ -1,6 +1,5 @@
 # Starts the job unless it has been started, waits for it, and prints its result.
 refuse() {
-    [ -z "$dir" ] || rm -rf "$dir"
     echo "$1"
     mark end not-run 0 0 0 "$boot"
     exit
@@ -12,11 +11,13 @@ sweep() {
         while read -r old; do flock -n "$old/running" rm -rf "$old"; done
 }
 
+# `state` and `room` claim the space that the wrapper will need, in case the disk fills.
 create() {
     mkdir -m 700 "$1" || return
     if printf %s "$wrapper" >"$1/wrapper" && printf %s "$script" >"$1/script" && printf %s "$stdin" >"$1/stdin" &&
         printf %s "$guard" >"$1/guard" && printf %s "$undo" >"$1/undo" && echo "$boot" >"$1/boot" &&
-        : >"$1/running" && mkdir "$1/scratch" && mkfifo "$1/stdout.pipe" "$1/stderr.pipe"; then
+        : >"$1/running" && echo vanished 0 0 0 >"$1/state" && printf '%65536s' '' >"$1/room" &&
+        mkdir "$1/scratch" && mkfifo "$1/stdout.pipe" "$1/stderr.pipe"; then
         dir=$1
     else
         rm -rf "$1"
@@ -25,7 +26,7 @@ create() {
 }
 
 # A job from before a reboot says nothing of the node as it is now.
-if [ -n "$dir" ] && [ "$may_start" = 1 ] && [ "$(cat "$dir/boot")" != "$boot" ]; then
+if [ -n "$dir" ] && [ "$may_start" = 1 ] && [ -s "$dir/boot" ] && [ "$(cat "$dir/boot")" != "$boot" ]; then
     rm -rf "$dir"
     dir=
 fi
@@ -34,17 +35,30 @@ if [ -z "$dir" ]; then
     [ "$may_start" = 1 ] || { mark end vanished 0 0 0 "$boot"; exit; }
     command -v flock >/dev/null && command -v setsid >/dev/null || refuse "flock and setsid are missing: install util-linux"
     sweep
-    for place in $places; do create "$place/$job" 2>/dev/null && break; done
-    [ -n "$dir" ] || refuse "no room for a job folder in any of: $places"
-    # The wrapper inherits this lock, and holds it for as long as the job runs.
-    (flock 8 && exec setsid sh "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &) 8<"$dir/running" >/dev/null 2>&1 3<&-
-    until [ -e "$dir/pid" ] || [ $((tries = ${tries:-0} + 1)) -gt 600 ]; do sleep 0.05; done
+    for place in $places; do
+        create "$place/$job" 2>/dev/null && break
+        # The script of a connection that was cut may be starting the same job just now.
+        [ ! -O "$place/$job" ] || break
+    done
+    if [ -n "$dir" ]; then
+        # The wrapper inherits this lock, and holds it for as long as the job runs.
+        (flock 8 && exec setsid sh "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &) 8<"$dir/running" >/dev/null 2>&1 3<&-
+    else
+        locate
+        [ -n "$dir" ] || refuse "no room for a job folder in any of: $places"
+    fi
 fi
+tries=0
+until [ -e "$dir/pid" ] || [ "$may_start" = 0 ] || [ $((tries += 1)) -gt 600 ]; do sleep 0.05; done
 
 mark started
-until flock -s -w 5 "$dir/running" true 2>/dev/null || [ ! -d "$dir" ]; do mark running; done
-if [ -s "$dir/state" ]; then state=$(cat "$dir/state"); else state='vanished 0 0 0'; fi
-case $state in
+patience=1
+until flock -s -w $patience "$dir/running" true 2>/dev/null || [ ! -d "$dir" ]; do
+    mark running
+    patience=5
+done
+read -r state 2>/dev/null <"$dir/state"
+case ${state:='vanished 0 0 0'} in
 busy*) cat "$dir/busy" ;;
 *) cat "$dir/stdout" 2>/dev/null; cat "$dir/stderr" >&2 2>/dev/null ;;
 esac

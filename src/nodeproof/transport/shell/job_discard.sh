@@ -11,6 +11,15 @@ if [ -n "$dir" ]; then
             sleep 0.05
         done
     else
+        # The wrapper was killed, or the node restarted, so its work is done here.
+        left=$(timeout -k 1 5 grep -lazxF "NODEPROOF_JOB=$dir" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3)
+        [ -z "$left" ] || kill -KILL $left 2>/dev/null
+        if [ -s "$dir/undo" ] && [ -d "$dir/scratch" ] && [ -n "$pid" ]; then
+            NODEPROOF_SCRATCH=$dir/scratch timeout -k 5 25 $shell "$dir/undo" >/dev/null 2>&1
+        fi
+        for lock in "${dir%/*}"/nodeproof-*.lock; do
+            [ ! -O "$lock" ] || [ "$(cat "$lock")" != "$run" ] || flock -n "$lock" rm -f "$lock"
+        done
         rm -rf "$dir"
     fi
 fi

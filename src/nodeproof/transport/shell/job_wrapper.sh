@@ -3,6 +3,7 @@
 dir=$1 run=$2 seconds=$3 limit=$4 shell=$5
 dismissed='' child='' watcher='' locked=''
 trap 'dismissed=1; [ -z "$child" ] || kill "$child"' TERM INT HUP
+: >"$dir/room"
 echo $$ >"$dir/pid"
 NODEPROOF_SCRATCH=$dir/scratch
 export NODEPROOF_SCRATCH
@@ -33,7 +34,8 @@ take_lock() {
 occupied() {
     [ -s "$dir/guard" ] || return 1
     reason=$(timeout -k 1 30 $shell "$dir/guard" "$1" 8<&- 9<&-)
-    [ -n "$reason" ] && echo "$reason" >"$dir/busy"
+    [ -n "$reason" ] || return 1
+    echo "$reason" >"$dir/busy" || : # On a full disk too, the node is someone else's.
 }
 
 # The job's processes: those in its session, and those that left it but kept its environment.
@@ -59,7 +61,8 @@ work() {
     (
         export NODEPROOF_JOB="$dir"
         while sleep 3; do
-            if occupied during; then kill "$session"; exit; fi
+            # The wrapper itself may have been killed, as when memory runs out.
+            if ! kill -0 $$ || occupied during; then kill "$session"; exit; fi
         done
     ) 8<&- 9<&- &
     watcher=$!
@@ -100,7 +103,7 @@ rm -rf "$NODEPROOF_SCRATCH"
 [ -z "$dismissed" ] || state=dismissed
 [ ! -e "$dir/busy" ] || state=busy
 [ -z "$locked" ] || rm -f "$lock"
-echo "$state $status $began ${ended:-$began}" >"$dir/state"
+echo "$state $status $began ${ended:-$began}" 1<>"$dir/state" # In place, which needs no room.
 exec 8<&- 9<&-
 
 # A result that nobody collects waits for a day.

@@ -1,6 +1,7 @@
 # Quick commands, one after another. Nothing is written to the node's disks.
+# `hung` lists the devices to leave alone. Commands that are sent again have `same_boot`.
+[ "${same_boot:-$boot}" = "$boot" ] || exit
 child=
-hung=' '
 
 # `timeout` leads a process group of its own, which is killed whole.
 leave() {
