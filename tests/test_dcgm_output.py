@@ -45,6 +45,16 @@ def links_down(count):
     return incident("Failure", *(f"GPU 1's NvLink link {link} is currently down," for link in range(count)))
 
 
+def link_errors(*counts, more=""):
+    said = "Detected {} NvLink errors on GPU 1's NVLink (should be 0) Run a field diagnostic on the GPU."
+    return incident("Failure", ", ".join(map(said.format, counts)), more)
+
+
+def error_rate(*pieces):
+    return incident("Failure", *pieces, "exceeds minimum threshold on GPU 1's NVLink.")
+
+
+OLD_REPLAYS = "3 datalink layer replay error counter"
 PASSES = diag_report(["memory", "pcie"])
 TABLE_3 = table(("DCGM Version", "3.3.9"), ("Denylist", "Pass"), ("PCIe", "Pass - All"), ("EUD Test", "Skip - All"))
 HEALTH_TABLE = f"""{RULE}
@@ -117,6 +127,24 @@ OUTPUTS = {
     "health-first-cut": (f"Health Monitor Report\n{RULE}\n| Overall Health:  Healthy |\n", "inconclusive", ""),
     "health-joined": (incident("Warning", "Detected XID 43 for GPU 1, A pending", "retired page"), "reboot", "GPU 1"),
     "health-unbridged": (links_down(18), "monitor", "GPU 1"),
+    "link-totals": (link_errors("40 datalink layer CRC error counter", OLD_REPLAYS), "healthy", None),
+    "link-totals-high": (link_errors("90000 datalink layer CRC error counter"), "monitor", "GPU 1"),
+    "link-once-recovered": (link_errors("1 link recovery failed events counter"), "monitor", "GPU 1"),
+    "link-replays": (link_errors("2 nvlink_replay_error_count_total"), "monitor", "GPU 1"),
+    "link-floods": (link_errors("65000 nvlink_replay_error_count_total"), "replace", "GPU 1"),
+    "link-recovers-later": (
+        link_errors(OLD_REPLAYS) + link_errors("1 nvlink_recovery_error_count_total"),
+        "reboot",
+        "GPU 1",
+    ),
+    "link-totals-and-more": (
+        link_errors(OLD_REPLAYS, more="Detected 16 Fabric Health: Route Unhealthy for GPU 1"),
+        "inconclusive",
+        "GPU 1",
+    ),
+    "link-rate-low": (error_rate("Detected effective BER 3.00e-17"), "monitor", "GPU 1"),
+    "link-rate-wrapped": (error_rate("Detected symbol BER 2", "00e-13"), "monitor", "GPU 1"),
+    "link-rate-high": (error_rate("Detected effective BER 2.00e-09"), "replace", "GPU 1"),
     "health-unknown": (incident("Failure", "Something new"), "inconclusive", "GPU 1"),
 }
 

@@ -105,7 +105,8 @@ if "pingpong" in args[0]:
     print("bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n4k 100 =100 800k 0.00s 215.58 19.00 0.05")
 else:
     print(" #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]")
-    print(f" 8388608 5000 0.00 {speeds[0]} 0.005\n" + "-" * 80)
+    size, rate = (8192, min(float(speeds[0]), 58)) if "send" in args[0] else (8388608, speeds[0])
+    print(f" {size} 5000 0.00 {rate} 0.005\n" + "-" * 80)
 """
 
 
@@ -140,6 +141,28 @@ def test_infiniband_over_ssh(bed, operator):
     assert "cable or the switch" in run.why("flap")
     measured = {m["component"]: m["value"] for m in run.nodes["good"]["metrics"] if m["name"] == "ib.bandwidth.max"}
     assert measured == {"mlx5_0": 390, "mlx5_1": 388, "mlx5_2": 390}
+    bed.assert_clean()
+
+
+def test_efa_is_measured_with_rdma_reads_where_they_work(bed, operator):
+    for name in ("first-dead", "halved", "no-reads"):
+        node = bed.add(name, "p6-b200.48xlarge")
+        for number in range(3):
+            add_card(node, f"rdmap{number}s0", f"0000:0{number}:00.0", "Unknown", vendor="0x1d0f")
+        for program in ("ib_read_bw", "ib_send_bw", "ib_send_lat"):
+            node.tool(program, BENCHMARK)
+    bed.nodes["first-dead"].write("speeds/rdmap0s0", "fail")
+    bed.nodes["halved"].write("speeds/rdmap2s0", "195")
+    bed.nodes["no-reads"].tool("ib_read_bw", "echo 'SRD connection not possible in READ verb' >&2; exit 1")
+    bed.start()
+    site = operator.write("site.toml", "[types.'p6-b200.48xlarge']\ngpu.count = 0\n")
+
+    run = operator.run(*bed.options, "--level=deep", "-k", "efa_speed", "--thresholds", site)
+
+    assert run.verdicts == {"first-dead": "reboot", "halved": "replace", "no-reads": "inconclusive"}
+    assert "rdmap2s0: 195.0 Gb/s, at best in two runs" in run.why("halved")
+    assert "small sends cannot show a slow card" in run.why("no-reads")
+    assert "small sends" not in run.why("first-dead")
     bed.assert_clean()
 
 

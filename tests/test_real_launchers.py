@@ -79,6 +79,7 @@ def test_a_slow_node_and_then_a_hanging_one_is_named_and_nothing_is_left(bed, op
     assert (len(run.record["rounds"][-1]["nodes"]), run.record["rounds"][-1]["result"]) == (3, "passed")
     if launcher == "srun":
         assert run.record["rounds"][0]["nodes"] == ["alias-gpu1", "alias-gpu3"], "pairs start within a leaf switch"
+        assert set((cluster.meetings / "cpus").read_text().split()) == {"8"}, "a step has all of its nodes' CPUs"
     cluster.assert_clean()
 
     run = cluster.start(("gpu3", "hang"), timeout=HANG_SECONDS, count=3).wait()

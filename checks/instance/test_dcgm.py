@@ -43,7 +43,7 @@ def test_dcgm_health(dcgm: DcgmRun, node: Node, findings: Findings) -> None:
     """DCGM's watches on PCIe, memory, NVLink, InfoROM, heat, power and the driver see nothing during the diagnostic.
 
     Verdicts: as for the diagnostic, but a warning is never `replace`; `inconclusive` when they cannot be set or read
-    Thresholds: `nvlink.links`, `kernel.xid`
+    Thresholds: `nvlink.links`, `nvlink.errors`, `kernel.xid`
     Run against: reconstructed output, stand-in tools over real SSH, simulation
     """
     if not dcgm.health:
@@ -148,7 +148,7 @@ def has_no_incident(run: DcgmRun, health: Health, host: Host, findings: Findings
         if incident.health == "Warning":
             if not verdict or (verdict == Verdict.REPLACE and not problem.xids):
                 verdict = Verdict.MONITOR
-        elif not verdict or (verdict.accepted and not problem.xids and not problem.links_down):
+        elif not verdict or (verdict.accepted and not problem.overrated):
             verdict = Verdict.INCONCLUSIVE
         report(
             verdict, f"{incident.system} {incident.health.lower()}{run.part(problem.entity)}", problem, host, findings
@@ -201,7 +201,7 @@ def verdict_on(problem: Problem, host: Host) -> Verdict | None:
             # Where the profile has a number of links, they are counted against that.
             verdicts.append(Verdict.MONITOR if links is None else Verdict.HEALTHY)
         else:
-            verdicts.append(problem.verdict_of(code))
+            verdicts.append(problem.verdict_of(code, host.thresholds.nvlink.errors))
     return max(verdicts, default=None)
 
 

@@ -17,6 +17,8 @@ ib_speeds = nodeproof.probe(IB_SPEEDS)
 # Below these message sizes the CPU sets the bandwidth, and above the last the size sets the latency.
 LARGE = {"efa": 8192, "ib": 65536}
 SMALL = 256
+ONE_CORE = 100
+"""Gb/s. A faster card is not filled by one core's sends."""
 
 
 @pytest.fixture
@@ -41,14 +43,18 @@ def ib_rails(node: Node) -> list[str]:
 
 @pytest.mark.efa
 def test_efa_speed(efa_cards: list[str], efa_speeds: Speeds, thresholds: Thresholds, findings: Findings) -> None:
-    """Each EFA device sends about as fast as the node's others, and meets the profile's bandwidth and latency.
+    """Each EFA device moves data about as fast as the node's others, and meets the profile's bandwidth and latency.
 
     Verdicts: `replace` when one is far slower than the others, twice; `reboot` when one fails twice while most work;
         `monitor` when latency is high or a guessed floor is missed; `inconclusive` when all fail or miss the floor
-    Thresholds: `efa.share`, `efa.bandwidth`, `efa.latency`
+    Thresholds: `efa.share`, `efa.bandwidth`, `efa.latency`, `efa.rate`
     Run against: reconstructed output, a stand-in program over real SSH, simulation
     """
     hold("efa", efa_cards, efa_speeds, thresholds.efa, findings)
+    largest = max((size for speed in efa_speeds.values() for size in speed.bandwidth), default=0)
+    if efa_cards and 0 < largest <= LARGE["efa"] and (thresholds.efa.rate or 0) > ONE_CORE:
+        message = "ib_read_bw -c SRD does not work here, and small sends cannot show a slow card: update perftest"
+        findings.add("inconclusive", message)
 
 
 @pytest.mark.infiniband

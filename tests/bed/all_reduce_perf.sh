@@ -9,6 +9,7 @@ rank=${OMPI_COMM_WORLD_RANK:-${SLURM_PROCID:-0}} ranks=${OMPI_COMM_WORLD_SIZE:-$
 mask=$((${NCCL_TESTS_SPLIT_MASK:-0}))
 room=$MEETINGS/${NODEPROOF_RANK:-$(uname -n)}
 mkdir -p "$room"
+[ -z "$SLURM_JOB_ID" ] || echo "$SLURM_CPUS_ON_NODE" >>"$MEETINGS/cpus"
 uname -n >"$room/.$rank" && mv "$room/.$rank" "$room/$rank"
 until [ "$(ls "$room" | wc -l)" -ge "$ranks" ]; do sleep 0.1; done
 faults=$([ "$ranks" = 1 ] || for host in $(cat "$room"/*); do cat "$MEETINGS/$host.fault" 2>/dev/null; done)

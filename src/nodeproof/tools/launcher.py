@@ -40,6 +40,7 @@ echo "addresses=$(echo "$SSH_CONNECTION" | cut -d' ' -f3) $(hostname -I 2>/dev/n
 if command -v scontrol >/dev/null; then
     name=$(timeout 10 scontrol show aliases "$(uname -n | cut -d. -f1)" 2>/dev/null | cut -d' ' -f1)
     echo "slurm=$name"
+    [ -z "$name" ] || timeout 10 scontrol show node "$name" 2>/dev/null | grep CPUTot=
     [ -z "$name" ] || timeout 10 scontrol show topology "$name" 2>/dev/null
 fi
 true
@@ -89,6 +90,8 @@ class Place:
     slurm_name: str
     switch: str
     """Its leaf switch or block in Slurm's topology."""
+    slurm_cpus: int = 0
+    """How many a job can have. 0 if Slurm did not say."""
 
 
 def _place(result: Result) -> Place:
@@ -98,11 +101,13 @@ def _place(result: Result) -> Place:
         raise unreadable("uname", result)
     addresses = re.findall(r"(?<!\S)\d+\.\d+\.\d+\.\d+(?!\S)", values.get("addresses", ""))
     switch = re.search(r"^SwitchName=(\S+) Level=0 |^BlockName=(\S+)", text, re.MULTILINE)
+    cpus = re.findall(r"\bCPU(?:Efctv|Tot)=(\d{1,6})", text)
     return Place(
         hostname=hostname,
         address=min(addresses, key=lambda address: address.startswith("127."), default=hostname),
         slurm_name=values.get("slurm") or hostname.partition(".")[0],
         switch=switch[1] or switch[2] if switch else "",
+        slurm_cpus=min(map(int, cpus), default=0),
     )
 
 
@@ -145,7 +150,12 @@ class Launch:
         else:
             own = [f"--nodes={count}", f"--nodelist={','.join(self.targets)}", f"--ntasks={count * ranks_per_node}"]
             own += [f"--ntasks-per-node={ranks_per_node}", "--mpi=pmix", "--cpu-bind=none", "--kill-on-bad-exit=1"]
-            own += [f"--jobid={self.allocation}", "--overlap"] if self.allocation else ["--exclusive", "--immediate=60"]
+            if self.allocation:
+                own += [f"--jobid={self.allocation}", "--overlap"]
+            else:
+                # --exclusive implies --exact, which leaves a rank one CPU for itself and its network thread.
+                cpus = max(min(place.slurm_cpus for place in self.places) // ranks_per_node, 1)
+                own += ["--exclusive", f"--cpus-per-task={cpus}", "--immediate=60"]
         return own + list(self.options)
 
     def script(self, host: Host, ranks_per_node: int, rank: Sequence[str], seconds: float) -> str:

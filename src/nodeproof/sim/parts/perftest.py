@@ -12,9 +12,10 @@ _LATENCY = (
     " #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]"
     "   99% percentile[usec]   99.9% percentile[usec]\n"
 )
-_EFA_SIZES = [2**power for power in range(1, 14)]
-_EFA_BEST = 58.6
-"""Gb/s. Sends of 8 KiB from one core do not fill a faster card."""
+_EFA_SIZES = [2**power for power in range(1, 24)]
+_LARGEST_SEND = 8192
+_FILLING = 65536
+"""Messages from this size up fill a card."""
 
 
 def _runs(name: str, bandwidth: dict[int, float], latency: dict[int, float]) -> str:
@@ -38,14 +39,14 @@ def _report(node: SimNode, best: dict[str, float], victim: str, sizes: list[int]
     for number, name in enumerate([*best, *again]):
         top = node.noisy(best[name], f"bandwidth {number}", 0.005) / (2 if name in again else 1)
         time = node.noisy(latency, f"latency {number}", 0.005)
-        times = {size: time + size / 800 for size in (sizes if len(sizes) > 1 else [2])}
-        text += _runs(name, {size: top * size / sizes[-1] for size in sizes}, times)
+        times = {size: time + size / 800 for size in [size for size in sizes if size <= _LARGEST_SEND] or [2]}
+        text += _runs(name, {size: top * min(size / _FILLING, 1) for size in sizes}, times)
     return printed(text + "== end\n", seconds=8 * len(best))
 
 
 @answers("perftest-efa")
 def on_efa(node: SimNode, command: Command) -> Result:
-    best = min(_EFA_BEST, 0.92 * (node.built.efa.rate or 100))
+    best = 0.92 * (node.built.efa.rate or 100)
     working = {name: best for name in efa.cards(node) if not efa.is_cut_off(node, name)}
     return _report(node, working, efa.victim(node), _EFA_SIZES, 20)
 

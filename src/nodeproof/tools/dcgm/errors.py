@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 
 from nodeproof.model.verdict import Verdict
+from nodeproof.tools.dcgm import nvlink
 
 NVLINK_DOWN = 14
 XID = 101
@@ -150,7 +151,19 @@ class Problem:
     def links_down(self) -> int:
         return len(set(_PATTERNS[NVLINK_DOWN].findall(self._squashed)))
 
-    def verdict_of(self, code: int) -> Verdict:
+    @property
+    def link_figures(self) -> list[nvlink.Figure]:
+        return nvlink.figures(self._squashed)
+
+    @property
+    def overrated(self) -> bool:
+        """It holds only things that DCGM calls a failure however mild they are."""
+        figures = self.link_figures
+        return bool(self.xids or self.links_down or (figures and len(figures) == self._squashed.count("Detected")))
+
+    def verdict_of(self, code: int, most_link_errors: int | None) -> Verdict:
+        if weighed := [figure.verdict(most_link_errors) for figure in self.link_figures if figure.code == code]:
+            return max(weighed)
         if code > _NEWEST:
             return _NEWER.get(self.severity or 0, Verdict.INCONCLUSIVE)
         return _VERDICTS.get(code, Verdict.INCONCLUSIVE)

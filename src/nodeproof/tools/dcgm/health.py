@@ -1,6 +1,7 @@
 """`dcgmi health --check`, as JSON or as a table."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import msgspec
@@ -60,7 +61,7 @@ def parse(text: str) -> Health:
             bodies.append(msgspec.convert(document, _Report).body)
         except (msgspec.ValidationError, UnicodeError, RecursionError):
             whole = False
-    health, seen = Health(), set()
+    health, alike = Health(), defaultdict(list)
     for body in bodies:
         overall = body.pop(_OVERALL, _Branch()).value
         whole &= bool(overall)
@@ -69,12 +70,21 @@ def parse(text: str) -> Health:
         for incident in _incidents(body):
             problem = incident.problem
             kind = (problem.entity, incident.system, incident.health, *problem.ids, None, *problem.xids)
-            if kind not in seen:
-                seen.add(kind)
-                health.incidents.append(incident)
+            alike[kind].append(incident)
+    health.incidents = [incident for repeats in alike.values() for incident in _telling(repeats)]
     if not (whole and bodies and all(table.whole for table in tables)):
         health.error = "its report is cut off or damaged"
     return health
+
+
+def _telling(repeats: list[Incident]) -> list[Incident]:
+    """Those that hold the highest of each NVLink figure, or else the first."""
+    highest: dict[str, tuple[float, Incident]] = {}
+    for incident in repeats:
+        for figure in incident.problem.link_figures:
+            if figure.name not in highest or figure.value > highest[figure.name][0]:
+                highest[figure.name] = figure.value, incident
+    return list(dict.fromkeys(incident for _, incident in highest.values())) or repeats[:1]
 
 
 def _incidents(body: dict[str, _Branch]) -> list[Incident]:

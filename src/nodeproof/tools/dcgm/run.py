@@ -164,6 +164,7 @@ BASIC = Tool(
     when="load",
     level=Level.BASIC,
     recognise=recognise,
+    signs=("Diagnostic", "Health", "Error: Unable"),
 )
 DEEP = Tool(
     "dcgm-deep", lambda host: _command(host, host.thresholds.dcgm.deep_level), parse, when="load", level=Level.DEEP

@@ -22,14 +22,18 @@ _LIMIT = 60
 
 # EFA has only the SRD transport, delivers nothing without `-x 0`, and cuts the sweep of `-a` at its largest send.
 _EFA_BANDWIDTH = "ib_send_bw -c SRD -x 0 -F -a -N -n 50000 --report_gbits"
+# One core cannot fill a fast card with sends. Every EFA that has RDMA can read, but only the newer ones can write.
+_EFA_READS = "ib_read_bw -c SRD -x 0 -F -a -N -n 1000 --report_gbits"
 _EFA_LATENCY = "ib_send_lat -c SRD -x 0 -F -a"
 _IB_BANDWIDTH = "ib_write_bw -F -s 8388608 -N -n 5000 --report_gbits"
 _IB_LATENCY = "ib_read_lat -F -s 2"
 
 _EFA_PORTS = rf"""
+better={shlex.quote(_EFA_READS)}
 wanted() {{ grep -qs {AMAZON} "$1/device/vendor"; }}
 """
 _IB_PORTS = rf"""{IS_BRIDGE}
+better=
 wanted() {{
     grep -qs ACTIVE "$2/state" || return 1
     if [ -n "$named" ]; then
@@ -42,6 +46,7 @@ wanted() {{
 """
 
 # Both ends run on the card's own CPUs. RoCE needs a version 2 address, and an IPv4 one if there is any.
+# A better benchmark is taken if it works on either of the first two devices, so that all get the same one.
 # A device that failed or looks slow is measured again after all the others.
 _SCRIPT = r"""
 measure() {
@@ -61,6 +66,9 @@ for folder in /sys/class/infiniband/*/ports/*; do
     ! wanted "$dev" "$folder" || ports="$ports ${dev##*/}:${folder##*/}"
 done
 echo "== ports$ports"
+for one in $(echo $ports | cut -d' ' -f1-2); do
+    if [ -n "$better" ] && (measure "$better" "$one") >/dev/null; then bandwidth=$better; break; fi
+done
 : >"$NODEPROOF_SCRATCH/best"
 for one in $ports; do
     ! hopeless || break
@@ -79,6 +87,7 @@ echo '== end'
 """
 
 _COLUMN = re.compile(r"#\w+|[A-Za-z\d][\w.% ]*?\[[^\]]+\]|tps average")
+_SIGNS = ("iterations", "Dual-port")
 _HEADER = re.compile(r"#bytes\s+(?:#sl\s+)?#iterations\s+(?:BW peak|t_min|t_avg)\[")
 _DEVICE = re.compile(r"Dual-port +: \w+\s+Device +: (\S+)")
 _TITLE = re.compile(r"(Bidirectional )?(?:Post List )?BW (?:Multicast )?Test")
@@ -140,7 +149,7 @@ def _command(host: Host, limits: Efa | Ib, tests: tuple[str, str], select: str, 
         script="".join(program.require(host) for program in programs) + settings + select + PAIR + _SCRIPT,
         by_hand=f"{tests[0]} -d DEVICE & sleep 2; {tests[0]} -d DEVICE localhost",
         seconds=8 * cards,
-        timeout=(4 * max(cards, 2) + 1) * _LIMIT,
+        timeout=(4 * max(cards, 2) + 3) * _LIMIT,
         needs=tuple(program.need(host) for program in programs if needed),
     )
 
@@ -149,7 +158,8 @@ def _efa_command(host: Host) -> Command:
     efa = host.thresholds.efa
     if efa.unused:
         return Command(script="true", seconds=1)
-    return _command(host, efa, (_EFA_BANDWIDTH, _EFA_LATENCY), _EFA_PORTS, len(host.identity.efas), True)
+    select = Program(_EFA_READS.split()[0], "", _FOLDERS).locate(host) + _EFA_PORTS
+    return _command(host, efa, (_EFA_BANDWIDTH, _EFA_LATENCY), select, len(host.identity.efas), True)
 
 
 def _ib_command(host: Host) -> Command:
@@ -259,6 +269,7 @@ EFA_SPEEDS = Tool(
     level=Level.DEEP,
     on_accelerators=False,
     recognise=lambda text: _recognise(text) and _on_efa(text),
+    signs=_SIGNS,
 )
 IB_SPEEDS = Tool(
     "perftest-ib",
@@ -268,4 +279,5 @@ IB_SPEEDS = Tool(
     level=Level.DEEP,
     on_accelerators=False,
     recognise=lambda text: _recognise(text) and not _on_efa(text),
+    signs=_SIGNS,
 )
