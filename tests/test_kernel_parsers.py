@@ -172,7 +172,7 @@ def test_the_node_sends_the_newest_of_a_flood_and_the_journal_fills_in_the_start
     log = parse(Result(exit_code=done.returncode, stdout=done.stdout))
 
     assert log.whole
-    assert [(e.code, e.count, e.entries[-1].uptime) for e in xid.find(log, Thresholds())] == [
+    assert [(e.code, e.count, e.entries.last.uptime) for e in xid.find(log, Thresholds())] == [
         (79, 1, 50),
         (13, 1000, 3099),
     ]

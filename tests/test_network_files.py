@@ -65,7 +65,7 @@ def test_facts_of_tools(case):
 @pytest.mark.parametrize("case", LOGS)
 def test_facts_of_logs(case):
     log = KERNEL_LOG.parse(Result(stdout=case["path"].read_text()))
-    changes = [up for link in network.links(log) for up, _ in link.changes]
+    links = network.links(log)
     events = network.mellanox_events(log) + network.efa_events(log) + network.ena_events(log)
     kinds = {
         "cqe_errors": "cqe",
@@ -78,7 +78,10 @@ def test_facts_of_logs(case):
         "ena_resets": "reset",
     }
     found = {fact: sum(len(e.entries) for e in events if e.kind.name == kind) for fact, kind in kinds.items()}
-    found |= {"link_down": changes.count(False), "link_up": changes.count(True)}
+    found |= {
+        "link_down": sum(len(link.changes) - link.ups for link in links),
+        "link_up": sum(link.ups for link in links),
+    }
     found["pcie_limited"] = sum(bool(slot.bottleneck) for slot in network.slots(log))
     indexed = {name: value for name, value in case["facts"].items() if name != "fault_devices"}
 

@@ -14,8 +14,6 @@ from nodeproof.tools.rdma.sysfs import PORTS
 kernel_log = nodeproof.probe(KERNEL_LOG)
 log_after_load = nodeproof.probe(KERNEL_LOG.after_load())
 
-DAY = 86400
-
 
 @pytest.mark.efa
 def test_efa_log(kernel_log: KernelLog, thresholds: Thresholds, findings: Findings) -> None:
@@ -88,21 +86,20 @@ def test_ib_link_state(node: Node, kernel_log: KernelLog, findings: Findings) ->
     for link in network.links(log):
         if not link.drops:
             continue
-        recent = sum((log.age(drop) or 0) < DAY for drop in link.drops)
+        recent = link.drops_in_last_day
         # A live node's ports say for themselves whether they are down now, and `ib_ports` judges that.
         stays_down = link.left_down and node.host.from_file
         verdict = Verdict.REBOOT if recent >= limit or stays_down else Verdict.MONITOR
-        message = f"its link dropped {counted(len(link.drops), 'time')}, {recent} in the last day"
+        message = f"its link dropped {counted(link.drops, 'time')}, {recent} in the last day"
         message += ", and did not come back" * link.left_down + "; the cable or the switch may be the cause"
         if not node.host.from_file and not is_rail(link.device, node):
             verdict = Verdict.MONITOR if recent >= limit else Verdict.HEALTHY
             message += "; it is not in the compute fabric"
-        lines = [entry.line for _, entry in link.changes]
         findings.add(
             verdict,
             message,
             component=link.device,
-            evidence=lines,
+            evidence=link.changes.lines,
             threshold="ib.flaps",
             measured=recent,
             expected=limit,
@@ -124,5 +121,4 @@ def report(events: list[network.Event], findings: Findings) -> None:
     for event in events:
         if event.kind.verdict != Verdict.HEALTHY:
             message = f"{event.kind.meaning} ({counted(len(event.entries), 'message')})"
-            lines = [entry.line for entry in event.entries]
-            findings.add(event.kind.verdict, message, component=event.device, evidence=lines)
+            findings.add(event.kind.verdict, message, component=event.device, evidence=event.entries.lines)

@@ -40,9 +40,9 @@ def report_counts(errors: list[ErrorCount], wording: str, thresholds: Thresholds
 
 def report_events(log: KernelLog, findings: Findings) -> None:
     for event in messages.find(log):
-        when = ", ".join(filter(None, (counted(len(event.entries), "time"), log.ago(event.entries[-1]))))
+        when = ", ".join(filter(None, (counted(len(event.entries), "time"), log.ago(event.entries.last))))
         message = f"{event.name}: {event.meaning.text} ({when})"
-        findings.add(event.meaning.verdict, message, component=event.label, evidence=[e.line for e in event.entries])
+        findings.add(event.meaning.verdict, message, component=event.label, evidence=event.entries.lines)
 
 
 def test_neuron_counters(counters: Counters, node: Node, findings: Findings) -> None:

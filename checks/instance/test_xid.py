@@ -69,7 +69,7 @@ def _judge_gpus(node: Node, log: KernelLog, findings: Findings, *, under_load: b
         findings.add(verdict, f"{message} ({gpu.part})" if gpu else message, component=component, evidence=event.lines)
 
     def recovery(event: Event, *, ecc: bool = False, reloaded: bool = False) -> str:
-        settled = not under_load and (log.age(event.entries[-1]) or 0) >= node.thresholds.kernel.quiet * 3600
+        settled = not under_load and (log.age(event.entries.last) or 0) >= node.thresholds.kernel.quiet * 3600
         return event.recovered or (_proof_of_recovery(listed.get(event.part), ecc, reloaded) if settled else "")
 
     for event in xids:

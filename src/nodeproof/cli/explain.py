@@ -4,9 +4,9 @@ import sys
 
 import click
 
-from nodeproof.cli.launch import launch
+from nodeproof.cli.launch import LEAN, launch
+from nodeproof.engine import saved_file
 from nodeproof.engine.sources import SavedFiles
-from nodeproof.inventory import pasted
 from nodeproof.model import shipped
 from nodeproof.model.target import Target
 from nodeproof.plugin.arguments import Given
@@ -24,13 +24,13 @@ def explain(files: tuple[str, ...], as_json: bool, instance_type: str | None, th
 
     Each file counts as one node, and is recognised by its content. - is standard input.
     """
-    texts = {name: pasted.read(name) for name in dict.fromkeys(files)}
+    saved = {name: saved_file.read(name) for name in dict.fromkeys(files)}
     arguments = [
-        *("--nodes=files", "--level=deep", "-n0", "--noconftest"),
+        *("--nodes=files", "--level=deep", *LEAN),
         *([f"--instance-type={instance_type}"] if instance_type else []),
         *([f"--thresholds={thresholds}"] if thresholds else []),
     ]
-    given = Given([Target(name, name) for name in texts], SavedFiles(texts))
+    given = Given([Target(name, name) for name in saved], SavedFiles(saved))
     invocation = Invocation(given, default_paths=[str(shipped.CHECKS)], unsaved=True)
     status = launch(arguments, invocation, own_settings=True)
     if invocation.record and as_json:

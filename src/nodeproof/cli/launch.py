@@ -8,6 +8,16 @@ import pytest
 from nodeproof.plugin.options import TAKING_VALUES
 from nodeproof.plugin.start import Invocation
 
+NO_REPORTERS = tuple(
+    f"-pno:{plugin}" for plugin in ("xdist", "xdist.looponfail", "html", "html_fixtures", "metadata", "junitxml")
+)
+"""For a run that is not saved."""
+LEAN = (
+    *("--disable-plugin-autoload", "-pnodeproof.plugin", "-ptimeout", "--noconftest", "--assert=plain"),
+    *(f"-pno:{plugin}" for plugin in ("junitxml", "doctest", "faulthandler", "pastebin", "unittest")),
+)
+"""For such a run of the built-in checks alone, which use no plugin and no conftest. It starts in half the time."""
+
 
 def launch(
     arguments: Sequence[str], invocation: Invocation, *, own_settings: bool = False, plugins: Sequence[object] = ()

@@ -6,7 +6,7 @@ import traceback
 
 import click
 
-from nodeproof.model.errors import BadInput
+from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.text import printable
 
 # Each is the function of that name in the module of that name, imported only when it is used.
@@ -33,7 +33,7 @@ def nodeproof() -> None:
 def main() -> int:
     try:
         return int(nodeproof.main(standalone_mode=False) or 0)
-    except BadInput as error:
+    except (BadInput, ServiceError) as error:
         print(f"ERROR: {printable(str(error))}", file=sys.stderr)
         return 4
     except click.ClickException as error:

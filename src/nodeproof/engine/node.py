@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, cast
 
@@ -17,10 +17,11 @@ from nodeproof.tools.base import Facts, Host, Tool, undisturbed
 class Node:
     """`name`, `instance_type`, `thresholds` and `run` are public. The rest serves the built-in checks."""
 
-    def __init__(self, host: Host, session: Session) -> None:
+    def __init__(self, host: Host, session: Session, known: Mapping[str, Any]) -> None:
+        """`known` has the facts that need no command, by the tool's key."""
         self.host = host
         self._session = session
-        self._facts: dict[str, Any] = {}
+        self._facts = dict(known)
         self._check = ""
         self._runs: Counter[str] = Counter()
 

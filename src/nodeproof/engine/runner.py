@@ -50,7 +50,9 @@ class Runner:
 
     def node(self, name: str) -> Node:
         if name not in self._nodes:
-            self._nodes[name] = Node(self.hosts[name], self._session(self.hosts[name].target))
+            source = self.settings.source
+            known = source.files[name].facts if isinstance(source, SavedFiles) else {}
+            self._nodes[name] = Node(self.hosts[name], self._session(self.hosts[name].target), known)
         return self._nodes[name]
 
     def preflight(self, tools: Mapping[str, Sequence[Tool[Any]]], plan: Plan) -> None:

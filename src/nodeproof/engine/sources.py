@@ -2,16 +2,16 @@
 
 import contextlib
 import functools
-import resource
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from nodeproof.engine.evidence import Evidence
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.model.target import LOCAL, Target
+from nodeproof.transport import descriptors
 from nodeproof.transport.base import Context, Transport
 from nodeproof.transport.pacing import Pacer
 from nodeproof.transport.process import LocalLink
@@ -19,6 +19,7 @@ from nodeproof.transport.remote import RemoteShell
 from nodeproof.transport.sshconfig import SshConfig
 
 if TYPE_CHECKING:
+    from nodeproof.engine.saved_file import SavedFile
     from nodeproof.sim.fleet import Fleet
 
 Connect = Callable[[Target], Transport]
@@ -37,23 +38,24 @@ class Machines:
 
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
+        allowance = descriptors.Allowance(descriptors.raise_limit(), context.halt)
         pacer, lock = Pacer(processes, context.halt), threading.Lock()
         with contextlib.ExitStack() as stack:
 
             @functools.cache
-            def config() -> SshConfig:
+            def read_config() -> SshConfig:
                 return stack.enter_context(contextlib.closing(SshConfig(self.ssh_config, self.ssh_user)))
+
+            def config() -> SshConfig:
+                with lock:
+                    return read_config()
 
             def connect(target: Target) -> Transport:
                 if target.host == LOCAL:
                     return RemoteShell(target.name, LocalLink(), context)
                 from nodeproof.transport.ssh import SshLink  # Fabric takes a while to import.
 
-                with lock:
-                    return RemoteShell(target.name, SshLink(target, config(), pacer), context)
+                return RemoteShell(target.name, SshLink(target, config, pacer, allowance), context)
 
             yield connect
 
@@ -86,11 +88,11 @@ class SavedRun:
 class SavedFiles:
     """Each file is a node, which answers every command with its text."""
 
-    texts: dict[str, str] = field(repr=False)
+    files: dict[str, "SavedFile"]
 
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:
-        yield lambda target: _Answering(lambda _: Result(stdout=self.texts[target.name]))
+        yield lambda target: _Answering(lambda _: Result(stdout=self.files[target.name].text))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from nodeproof.inventory import hostfile
 from nodeproof.inventory.names import MAX_NODES, parse_entry, split_list
 from nodeproof.model.errors import BadInput
 from nodeproof.model.target import Target
+from nodeproof.model.text import user_path
 
 _FILE_ENDINGS = (".txt", ".csv", ".tsv", ".ini", ".hosts", ".hostfile", ".list", ".lst", ".yaml", ".yml")
 
@@ -25,7 +26,7 @@ def resolve(spec: str, folder: Path) -> list[Target]:
             raise BadInput(f"{spec} names no nodes")
         return _distinct(listed)
     if _is_file(spec, folder):
-        return _distinct(hostfile.read(folder / os.path.expanduser(spec)))  # noqa: PTH111 (never raises)
+        return _distinct(hostfile.read(folder / user_path(spec)))
     targets: list[Target] = []
     for entry in split_list(spec):
         targets += parse_entry(entry)

@@ -104,7 +104,7 @@ class Collection:
         for tool in tools:
             key = host.name, tool.evidence_key
             if key not in self._recognised:
-                self._recognised[key] = bool(tool.recognise and tool.recognise(source.texts[host.name]))
+                self._recognised[key] = source.files[host.name].shows(tool)
         return bool(tools) and all(self._recognised[host.name, tool.evidence_key] for tool in tools)
 
 

@@ -70,6 +70,8 @@ class Tool(Generic[Facts]):
     """Tells apart tools of one name in a node's evidence."""
     recognise: Callable[[str], bool] | None = None
     """For `explain`: whether some text is this tool's output. `parse` then gets it with the exit code -1."""
+    signs: tuple[str, ...] = ()
+    """Plain words, one of which is in any text that it recognises. They spare it the rest of a very large file."""
 
     def after_load(self) -> "Tool[Facts]":
         """The same read, made again when the node's last load has ended."""

@@ -18,6 +18,7 @@ _AVERAGE = re.compile(r"Avg bus bandwidth:\s*(\d{1,9}\.?\d*)\s*GB/s")
 _FAILED_ROW = re.compile(r"(?:(\d{1,18})\s+)?Failure running neuron-bench(?: - log file (\S+))?")
 _ERRORS = re.compile(r"\b(\d{1,9}) errors? found - test failed")
 _NO_DRIVER = "Neuron DKMS Driver is not running"
+SIGNS = ("size(B)", _NO_DRIVER)
 # AWS does not publish how a failed --check is worded. Any other wording still leaves the run failed.
 _WRONG_DATA = re.compile(
     r"\b(?<!\bno )(?<!\b0 )(?:(?:data|outputs?|results?) (?:mismatch|corruption)"

@@ -1,9 +1,14 @@
 """One line of a kernel log, in any of the forms that dmesg, journalctl, syslog and /dev/kmsg give it."""
 
 import calendar
+import functools
 import re
 from datetime import datetime
-from typing import NamedTuple
+
+from msgspec import Struct
+
+LONGEST = 4000
+"""Characters kept of one message. The kernel's own records are shorter."""
 
 _MONTHS = {"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * n : 3 * n + 3]: n + 1 for n in range(12)}
 _MONTH = "|".join(_MONTHS)
@@ -14,6 +19,7 @@ _SENDER = r"(?:\S+ (?P<sender>[\w.@/()-]+)(?:\[\d+\])?: )"
 # `dmesg --decode` and `dmesg --raw` put the facility and level first.
 _LEVEL = re.compile(r"(?:[a-z0-9]+ *: ?(?:emerg|alert|crit|err|warn|notice|info|debug) *: |<\d{1,3}>)")
 
+_DATE = ("year", "month", "day", "h", "m", "s", "zone")
 _FORMS = [
     re.compile(r"\d{1,3},\d+,(?P<micros>\d{1,18}),[^;]{0,80};"),
     re.compile(rf"{_UPTIME}(?:\S+ (?P<sender>kernel): )?"),
@@ -28,7 +34,7 @@ _FORMS = [
 ]
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, array_like=True, gc=False):
     text: str
     """The message, with no prefix."""
     line: str
@@ -56,7 +62,7 @@ def parse_line(line: str) -> Entry:
         if match := form.match(rest):
             parts = match.groupdict()
             uptime = int(parts["micros"]) / 1e6 if "micros" in parts else _float(parts.get("uptime"))
-            epoch = _float(parts.get("epoch")) or (_epoch(parts) if "day" in parts else None)
+            epoch = _float(parts.get("epoch")) or (_epoch(*map(parts.get, _DATE)) if "day" in parts else None)
             dated = epoch is not None and ("year" in parts or "epoch" in parts)
             text = rest[match.end() :].replace("\\x0a", " ").replace("#012", " ").strip()
             return Entry(text, line, uptime, epoch, dated, parts.get("sender") or "kernel", True)
@@ -67,13 +73,12 @@ def _float(text: str | None) -> float | None:
     return float(text) if text else None
 
 
-def _epoch(parts: dict[str, str]) -> float | None:
-    month = _MONTHS.get(parts["month"]) or int(parts["month"])
-    day, hour, minute, second = (int(parts[name]) for name in ("day", "h", "m", "s"))
+@functools.lru_cache(16)  # A flood has thousands of lines in each second.
+def _epoch(year: str | None, month: str, day: str, h: str, m: str, s: str, zone: str | None) -> float | None:
     try:
-        moment = datetime(int(parts.get("year") or 2000), month, day, hour, minute, second)
+        moment = datetime(int(year or 2000), _MONTHS.get(month) or int(month), int(day), int(h), int(m), int(s))
     except (ValueError, OverflowError):
         return None
-    zone = (parts.get("zone") or "Z").replace(":", "")
+    zone = (zone or "Z").replace(":", "")
     offset = 0 if zone == "Z" else int(zone[0] + "1") * (int(zone[1:3]) * 3600 + int(zone[3:]) * 60)
     return float(calendar.timegm(moment.timetuple()) - offset)

@@ -1,7 +1,8 @@
 """Reads this boot's kernel log. The modules beside this one find each driver's messages in it."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from datetime import timezone
 
 from nodeproof.model.command import Command, Need, Result
@@ -9,10 +10,12 @@ from nodeproof.model.errors import Untested
 from nodeproof.model.text import duration, last_line
 from nodeproof.thresholds.schema import Thresholds
 from nodeproof.tools.base import Host, Tool, completed, sections
+from nodeproof.tools.kernel.entries import Entries
+from nodeproof.tools.kernel.keywords import KEYWORDS, Subject
 from nodeproof.tools.kernel.lines import Entry
-from nodeproof.tools.kernel.scan import KEYWORDS, is_boot, last_boot, recognise
+from nodeproof.tools.kernel.scan import Scan, is_boot, recognise
 
-__all__ = ["KERNEL_LOG", "KEYWORDS", "PREVIOUS_BOOT", "KernelLog", "parse", "recognise"]
+__all__ = ["KERNEL_LOG", "KEYWORDS", "PREVIOUS_BOOT", "KernelLog", "parse", "recognise", "scanned"]
 
 _CLOCK_SLACK = 600
 """Seconds by which the clock of whoever acknowledges may be ahead of the node's."""
@@ -59,7 +62,7 @@ _READABLE = f"(: </dev/kmsg) || dmesg || sudo -n dmesg || {_JOURNAL} -n 1 | grep
 
 @dataclass(frozen=True)
 class KernelLog:
-    entries: list[Entry]
+    entries: Entries
     """The last boot's, in order; only those that hold a keyword."""
     whole: bool
     """It reaches back to the boot."""
@@ -70,11 +73,12 @@ class KernelLog:
     epoch: float | None = None
     earlier_boots: int = 0
     """How many boots of a saved file were left out."""
+    _after: dict[float, Entries] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    @property
-    def messages(self) -> list[Entry]:
-        """The entries without what other programs quote in a syslog, unless that is all there is."""
-        return [entry for entry in self.entries if entry.sender == "kernel"] or self.entries
+    def messages(self, subject: Subject) -> Iterator[Entry]:
+        """The entries on a subject, without what other programs quote in a syslog, unless that is all there is."""
+        entries = self.entries.about(subject)
+        return (entry for entry in entries if entry.sender == "kernel") if self.entries.from_kernel else entries
 
     def age(self, entry: Entry) -> float | None:
         """Seconds from the entry to the reading, or to the end of a saved file."""
@@ -103,19 +107,23 @@ class KernelLog:
         until = (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
         if self.epoch is not None and until > self.epoch + _CLOCK_SLACK:
             raise Untested(f"kernel.acknowledged is {moment}, which is in the node's future: correct it or its zone")
-        kept, date = [], None
+        if until not in self._after:
+            self._after[until] = Entries(self._later_than(until))
+        return replace(self, entries=self._after[until])
+
+    def _later_than(self, until: float) -> Iterator[Entry]:
+        date = None
         for entry in self.entries:
             # The further lines of one message are indented, and have no time of their own.
             if entry.prefixed or not entry.line.startswith(" "):
                 date = self.date(entry)
             if date is None or date > until:
-                kept.append(entry)
-        return replace(self, entries=kept)
+                yield entry
 
     def since(self, earlier: "KernelLog") -> "KernelLog":
         """Only what an earlier reading of the same node did not hold."""
         seen = {(entry.uptime, entry.text) for entry in earlier.entries}
-        return replace(self, entries=[entry for entry in self.entries if (entry.uptime, entry.text) not in seen])
+        return replace(self, entries=Entries(e for e in self.entries if (e.uptime, e.text) not in seen))
 
 
 def _command(host: Host) -> Command:
@@ -130,12 +138,21 @@ def parse(result: Result) -> KernelLog:
         text, uptime, epoch = text[clock.end() :], float(clock[1]), float(clock[2])
     elif text.startswith("== clock\n"):
         text = sections(text).get("log", "")
-    found = last_boot(text)
-    if found is None:
+    scan = Scan()
+    scan.feed(text)
+    log = scanned(scan)
+    if log is None:
         raise Untested(f"the kernel log could not be read ({last_line(result.stderr) or 'it is empty'}): {_FIX}")
-    entries, first, last, earlier_boots = found
-    whole = is_boot(first) or (first.uptime is not None and first.uptime < 1)
-    return KernelLog(entries, whole, first, last, uptime, epoch, earlier_boots)
+    return replace(log, uptime=uptime, epoch=epoch)
+
+
+def scanned(scan: Scan) -> KernelLog | None:
+    """The log, once all of it has been fed to the scan. None if it has no line of the kernel's."""
+    boot = scan.last_boot()
+    if boot is None:
+        return None
+    whole = is_boot(boot.first) or (boot.first.uptime is not None and boot.first.uptime < 1)
+    return KernelLog(boot.entries, whole, boot.first, boot.last, earlier_boots=boot.earlier)
 
 
 KERNEL_LOG = Tool("kernel-log", _command, parse, recognise=recognise)

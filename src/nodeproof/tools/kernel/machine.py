@@ -1,8 +1,9 @@
 """The kernel's reports of the machine itself: processors and memory, the PCIe bus, and its own stalls."""
 
 import re
-from itertools import zip_longest
+from itertools import chain, pairwise
 
+from nodeproof.tools.kernel import keywords
 from nodeproof.tools.kernel.events import Event, Events
 from nodeproof.tools.kernel.lines import Entry
 from nodeproof.tools.kernel.log import KernelLog
@@ -39,7 +40,6 @@ _BOOTING = 60
 
 _ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _SEVERITY = r"(Correct(?:ed|able)|Uncorrect(?:ed|able) \((?:Non-)?Fatal\))"
-_OF_THE_BUS = re.compile(r"AER|PCIe|DPC|aer_")
 _SOURCE = re.compile(rf"({_ADDRESS}): ")
 _RECEIVED = re.compile(rf"AER: (?:Multiple )?{_SEVERITY} error (?:message )?received(?::| from)? ?({_ADDRESS})?")
 _DETAIL = re.compile(rf"PCIe Bus Error: severity={_SEVERITY}")
@@ -50,7 +50,7 @@ def machine_checks(log: KernelLog) -> list[Event]:
     """Machine checks, EDAC's reports and the firmware's. One error often comes through several of them."""
     events = Events()
     record: tuple[str, Entry] | None = None
-    for entry in log.messages:
+    for entry in log.messages(keywords.MACHINE):
         text = entry.text
         if "NVRM" in text:
             continue
@@ -110,12 +110,11 @@ def pcie_errors(log: KernelLog) -> list[Event]:
     """Advanced Error Reporting and Downstream Port Containment, by the device at fault."""
     events = Events()
     recovering: list[Event] = []
-    entries = [entry for entry in log.messages if _OF_THE_BUS.search(entry.text)]
-    for entry, following in zip_longest(entries, entries[1:]):
+    for entry, following in pairwise(chain(log.messages(keywords.PCIE), [Entry("", "")])):
         source = match[1] if (match := _SOURCE.search(entry.text)) else ""
         if received := _RECEIVED.search(entry.text):
             # The line with the details names the device better: some ports announce every error as 00:00.0's.
-            detail = following and _DETAIL.search(following.text)
+            detail = _DETAIL.search(following.text)
             if detail and detail[1] == received[1]:
                 continue
             event = events.add(_pcie_kind(received[1]), received[2] or source, entry)
@@ -123,7 +122,7 @@ def pcie_errors(log: KernelLog) -> list[Event]:
             event = events.add(_pcie_kind(detail[1]), source, entry)
         elif "aer_layer=" in entry.text:
             # The firmware saw it first. A fatal one would have ended in a panic.
-            uncorrected = following and "aer_uncor_severity" in following.text
+            uncorrected = "aer_uncor_severity" in following.text
             event = events.add(PCIE_NON_FATAL if uncorrected else PCIE_CORRECTED, source, entry)
         elif "DPC: containment event" in entry.text:
             event = events.add(PCIE_CONTAINED, source, entry)
@@ -138,7 +137,7 @@ def pcie_errors(log: KernelLog) -> list[Event]:
             continue
         # The outcome names the port above the device, so it is taken to be for the report just before it.
         if event.kind != PCIE_CORRECTED:
-            same_report = [other for other in recovering if other is not event and _close(other.entries[-1], entry)]
+            same_report = [other for other in recovering if other is not event and _close(other.entries.last, entry)]
             recovering = [*same_report, event]
     return events.all()
 
@@ -155,7 +154,7 @@ def _pcie_kind(severity: str) -> str:
 
 def stalls(log: KernelLog) -> list[Event]:
     events = Events()
-    for entry in log.messages:
+    for entry in log.messages(keywords.STALLS):
         if "Kernel panic - not syncing" in entry.text:
             events.add(PANIC, "", entry)
         elif any(words in entry.text for words in ("soft lockup - CPU", "hard LOCKUP", "detected stall")):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodeproof.model.verdict import Verdict
+from nodeproof.tools.kernel import keywords
+from nodeproof.tools.kernel.events import Trail, make_room
 from nodeproof.tools.kernel.lines import Entry
 from nodeproof.tools.kernel.log import KernelLog
 
@@ -70,7 +72,7 @@ class Event:
     device: str
     """Its PCI address, or its name where the message gives no address."""
     kind: Kind
-    entries: list[Entry] = field(default_factory=list)
+    entries: Trail = field(default_factory=Trail)
 
 
 def mellanox_events(log: KernelLog) -> list[Event]:
@@ -87,12 +89,15 @@ def ena_events(log: KernelLog) -> list[Event]:
 
 def _events(log: KernelLog, sender: re.Pattern[str], kinds: tuple[Kind, ...]) -> list[Event]:
     found: dict[tuple[str, Kind], Event] = {}
-    for entry in log.entries:
+    for entry in log.entries.about(keywords.NETWORK):
         if (match := sender.search(entry.text)) and (
             kind := next((kind for kind in kinds if re.search(kind.pattern, entry.text)), None)
         ):
             key = match["pci"] or match["name"], kind
-            found.setdefault(key, Event(*key)).entries.append(entry)
+            if key not in found:
+                make_room(found)
+                found[key] = Event(*key)
+            found[key].entries.append(entry)
     return list(found.values())
 
 
@@ -116,7 +121,7 @@ class Slot(NamedTuple):
 def slots(log: KernelLog) -> list[Slot]:
     found = {
         match[1]: Slot(match[1], float(match[2]), float(match[4] or match[2]), match[3] or "", entry)
-        for entry in log.entries
+        for entry in log.entries.about(keywords.NETWORK)
         if (match := _SLOT.search(entry.text))
     }
     return list(found.values())
@@ -129,6 +134,7 @@ _CHANGE = re.compile(
 )
 _STARTED = re.compile(rf"mlx5_core ({_PCI}): firmware version")
 
+_DAY = 86400
 _SETTLING = 120
 _FIRST_LINK = 300
 """Seconds from a driver's start in which links bounce as they are configured, and in which one may first come up."""
@@ -137,10 +143,12 @@ _FIRST_LINK = 300
 @dataclass
 class Link:
     device: str
-    changes: list[tuple[bool, Entry]] = field(default_factory=list)
-    """Every message, with whether it says up."""
-    drops: list[Entry] = field(default_factory=list)
+    changes: Trail = field(default_factory=Trail)
+    ups: int = 0
+    """How many of those messages say up."""
+    drops: int = 0
     """The times that it went down, other than at boot."""
+    drops_in_last_day: int = 0
     left_down: bool = False
     """It had been up, and has not come back from its last drop."""
 
@@ -149,21 +157,24 @@ def links(log: KernelLog) -> list[Link]:
     started: dict[str, Entry] = {}
     found: dict[tuple[str, str], Link] = {}
     was_up: dict[tuple[str, str], bool | None] = defaultdict(lambda: None)
-    for entry in log.entries:
+    for entry in log.entries.about(keywords.NETWORK):
         if match := _STARTED.search(entry.text):
             started[match[1]] = entry
         elif match := _CHANGE.search(entry.text):
             key = match["pci"] or match["name"] or match["interface"], match["port"] or "1"
+            make_room(found)
             link = found.setdefault(key, Link(key[0]))
             up = (match["state"] or match["carrier"]).lower() in ("up", "active", "gained")
-            link.changes.append((up, entry))
+            link.changes.append(entry)
+            link.ups += up
             # Opening an Ethernet interface logs `Link down` whether or not it has a cable.
             opening = was_up[key] is None and not (match["port"] or match["carrier"])
             start = started.get(link.device) or (log.first if log.whole else None)
             if up:
                 link.left_down = False
             elif was_up[key] is not False and not _at_start(entry, start, opening):
-                link.drops.append(entry)
+                link.drops += 1
+                link.drops_in_last_day += (log.age(entry) or 0) < _DAY
                 link.left_down = not (opening and start)
             was_up[key] = up
     return list(found.values())

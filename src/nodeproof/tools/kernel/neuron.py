@@ -1,10 +1,11 @@
 """Neuron's messages in the kernel log: the hardware errors that the runtime writes there, and failed resets."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nodeproof.model.verdict import Verdict
-from nodeproof.tools.kernel.lines import Entry
+from nodeproof.tools.kernel import keywords
+from nodeproof.tools.kernel.events import Trail, make_room
 from nodeproof.tools.kernel.log import KernelLog
 from nodeproof.tools.neuron import codes
 from nodeproof.tools.neuron.codes import Meaning
@@ -34,7 +35,7 @@ class Event:
     meaning: Meaning
     fields: dict[str, str]
     """`nd-id`, `nc-id`, `serial-num` and `action`, as far as its first line gives them."""
-    entries: list[Entry]
+    entries: Trail = field(default_factory=Trail)
 
     @property
     def label(self) -> str:
@@ -43,14 +44,15 @@ class Event:
 
 
 def mentions(log: KernelLog) -> bool:
-    return any("neuron" in entry.text.lower() for entry in log.entries)
+    return any("neuron" in entry.text.lower() for entry in log.entries.about(keywords.NEURON))
 
 
 def find(log: KernelLog) -> list[Event]:
     """Each kind on each device once, with all of its lines."""
     found: dict[tuple[str, Meaning, str | None], Event] = {}
-    for entry in log.entries:
+    for entry in log.entries.about(keywords.NEURON):
         if event := _event(entry.text):
+            make_room(found)
             found.setdefault((event.name, event.meaning, event.fields.get("nd-id")), event).entries.append(entry)
     return list(found.values())
 
@@ -58,10 +60,10 @@ def find(log: KernelLog) -> list[Event]:
 def _event(text: str) -> Event | None:
     if error := _ERROR.search(text):
         fields = dict(_FIELD.findall(text))
-        return Event(error[1], _meaning(error[1], fields.get("action", "")), fields, [])
+        return Event(error[1], _meaning(error[1], fields.get("action", "")), fields)
     if reset := _FAILED_RESET.search(text):
-        return Event("RESET_FAILED", codes.RESET, {"nd-id": reset[1]}, [])
-    return Event("ECC_UNREAD", _ECC_UNREAD, {}, []) if _UNREAD.search(text) else None
+        return Event("RESET_FAILED", codes.RESET, {"nd-id": reset[1]})
+    return Event("ECC_UNREAD", _ECC_UNREAD, {}) if _UNREAD.search(text) else None
 
 
 def _meaning(name: str, action: str) -> Meaning:

@@ -1,19 +1,16 @@
 """Finds the few lines that matter in a kernel log of any size, and the boot that they belong to."""
 
 import re
-from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
-from nodeproof.tools.kernel.lines import Entry, parse_line
+from nodeproof.model.words import Words
+from nodeproof.tools.kernel.entries import Entries
+from nodeproof.tools.kernel.keywords import KEYWORDS
+from nodeproof.tools.kernel.lines import LONGEST, Entry, parse_line
+from nodeproof.tools.kernel.quotes import messages_in, names_a_device
 
-# Plain text, which also has no special meaning to awk. Only lines that hold one of these are parsed.
-KEYWORDS = (
-    *("Linux version", "NVRM", "Xid"),
-    *("mlx5", "mlx4", "infiniband", "ipoib", "efa ", "efa:", "ena ", " carrier", "euron", "NEURON"),
-    *("mce:", "MCE", "Hardware Error", "EDAC", "Memory failure", "AER", "PCIe Bus Error", "DPC:", "aer_"),
-    *("nvme", "error, dev", "I/O error", "Disk failure", "-fs ", "XFS", "BTRFS"),
-    *("Kernel panic", "LOCKUP", "lockup", "detected stall"),
-)
+_WANTED = Words([*KEYWORDS, "-- Boot ", "-- Reboot "])
 
 # Words that only a kernel log has, for text whose lines have lost their times.
 _MARKS = (
@@ -21,55 +18,127 @@ _MARKS = (
     *("[Hardware Error]: ", "EDAC MC", "PCIe Bus Error: ", ": AER: ", "nvme nvme", " error, dev ", "EXT4-fs ", "XFS ("),
     *("Command line: BOOT_IMAGE=", ": Lost carrier", ": Gained carrier"),
 )
-_SYSLOG_KERNEL = re.compile(r" kernel: ")
+_SIGNS = Words([*_MARKS, " kernel: ", "Kernel panic - ", "soft lockup - ", "hard LOCKUP"])
 _BOOT = re.compile(r"Linux version \d")
 _JOURNAL_BOOT = re.compile(r"-- (?:Boot [0-9a-f]{32}|Reboot) --")
 _MICROSECONDS = re.compile(r"\d[.,]\d{6}|\d,[-c+][,;]|\d\d:\d\d")
-_LONGEST = 2000
-"""Characters kept on each side of a keyword. The kernel's own records are shorter."""
 _SAMPLE = 200_000
 
 
+class Boot(NamedTuple):
+    entries: Entries
+    """Those that hold a keyword."""
+    first: Entry
+    last: Entry
+    earlier: int
+    """How many boots came before it."""
+
+
 def recognise(text: str) -> bool:
+    return _begins_as_a_log(text) or _has_a_message(text)
+
+
+def _begins_as_a_log(text: str) -> bool:
     lines = [line for line in text[:_SAMPLE].split("\n")[:500] if line.strip()]
-    if sum(_is_kernels(line[:_LONGEST]) for line in lines) * 2 >= len(lines) > 0:
-        return True
-    if any(mark in text for mark in _MARKS):
-        return True
-    hits = zip(range(100), _SYSLOG_KERNEL.finditer(text), strict=False)
-    return any(_is_kernels(text[slice(*_line_at(text, hit.start()))]) for _, hit in hits)
+    return sum(_is_kernels(parse_line(line[:LONGEST])) for line in lines) * 2 >= len(lines) > 0
 
 
-def _is_kernels(line: str) -> bool:
+def _has_a_message(text: str) -> bool:
+    for line in _SIGNS.lines_in(text):
+        if _is_kernels(parse_line(line[:LONGEST])):
+            return True
+        for entry in messages_in(line.rstrip("\n")):
+            marked = any(mark in entry.text for mark in _MARKS)
+            if _is_kernels(entry) or (marked and (entry.text.startswith(_MARKS) or names_a_device(entry.text))):
+                return True
+    return False
+
+
+def _is_kernels(entry: Entry) -> bool:
     """Other programs also put seconds in brackets, but not to the microsecond."""
-    entry = parse_line(line)
-    return entry.prefixed and entry.sender == "kernel" and bool(_MICROSECONDS.search(line[:60]))
-
-
-def _line_at(text: str, position: int) -> tuple[int, int]:
-    earliest, latest = max(0, position - _LONGEST), position + _LONGEST
-    end = text.find("\n", position, latest)
-    return text.rfind("\n", earliest, position) + 1 or earliest, latest if end < 0 else end
-
-
-def _wanted(text: str) -> Iterator[str]:
-    """Searching the whole text for each word is many times faster than matching a pattern on each line."""
-    ends: dict[int, int] = {}
-    for word in (*KEYWORDS, "-- Boot ", "-- Reboot "):
-        position = text.find(word)
-        while position >= 0:
-            start, end = _line_at(text, position)
-            ends[start] = max(end, ends.get(start, 0))
-            position = text.find(word, end)
-    return (text[start : ends[start]] for start in sorted(ends))
-
-
-def _stamped(lines: list[str]) -> list[Entry]:
-    return [entry for line in lines if (entry := parse_line(line[:_LONGEST])).prefixed]
+    return entry.prefixed and entry.sender == "kernel" and bool(_MICROSECONDS.search(entry.line[:60]))
 
 
 def is_boot(entry: Entry) -> bool:
     return entry.sender == "kernel" and bool(_BOOT.match(entry.text))
+
+
+class Scan:
+    """Takes a log in blocks of whole lines. Where they are cut makes no difference, if the first is not tiny."""
+
+    def __init__(self) -> None:
+        self.recognised = False
+        self._head: list[Entry] | None = None
+        self._tail = ""
+        self._newest_first: Entries | None = None
+        self._boots = _Boots()
+
+    def feed(self, block: str) -> None:
+        if self._head is None:
+            self._head = _stamped(block[:_SAMPLE].split("\n")[:300])
+            self._newest_first = Entries() if _runs_backwards(self._head) else None
+            self._boots.timed = self._head[0] if self._head and self._newest_first is None else None
+            self.recognised = _begins_as_a_log(block)
+        self.recognised = self.recognised or _has_a_message(block)
+        self._tail = block if len(block) >= _SAMPLE else self._tail[-_SAMPLE:] + block
+        take = self._boots.take if self._newest_first is None else self._newest_first.append
+        for line in _WANTED.lines_in(block):
+            line = line.rstrip("\n")
+            for entry in [parse_line(line[:LONGEST])] if _JOURNAL_BOOT.match(line) else messages_in(line):
+                take(entry)
+
+    def last_boot(self) -> Boot | None:
+        """Call it once, at the end."""
+        head, boots = self._head or [], self._boots
+        tail = _stamped(self._tail[-_SAMPLE:].split("\n")[-300:])
+        if self._newest_first is not None:
+            head, tail = tail[::-1], head[::-1]
+            boots.timed = head[0] if head else None
+            for entry in reversed(self._newest_first):
+                boots.take(entry)
+        last = tail[-1] if tail else boots.last or (head[-1] if head else None)
+        if last is None:
+            return None
+        first = head[0] if head and not boots.restarted else boots.first
+        return Boot(boots.entries, first or last, last, boots.earlier)
+
+
+class _Boots:
+    """Takes entries oldest first, and keeps the last boot's."""
+
+    def __init__(self) -> None:
+        self.entries = Entries()
+        self.first: Entry | None = None
+        self.last: Entry | None = None
+        self.timed: Entry | None = None
+        self.earlier = 0
+        self.restarted = False
+        self._stamped = False
+
+    def take(self, entry: Entry) -> None:
+        marker = not entry.prefixed and _JOURNAL_BOOT.match(entry.line)
+        # Among lines that have times, a version with none is /proc/version, pasted beside the log.
+        booted = is_boot(entry) and (entry.prefixed or not self._stamped)
+        if marker or booted or (self.timed and _restarted(self.timed, entry)):
+            self.earlier += bool(self.entries)
+            self.entries, self.first, self.restarted = Entries(), None, True
+        self.last = entry
+        if not marker:
+            self.entries.append(entry)
+            self.first = self.first or entry
+            self._stamped |= entry.prefixed
+            if entry.uptime is not None:
+                self.timed = entry
+
+
+def _stamped(lines: list[str]) -> list[Entry]:
+    return [entry for line in lines if (entry := parse_line(line[:LONGEST])).prefixed]
+
+
+def _runs_backwards(head: list[Entry]) -> bool:
+    """As from `journalctl --reverse`."""
+    steps = [b - a for a, b in pairwise(entry.time for entry in head if entry.time is not None)]
+    return sum(step < 0 for step in steps) > 1 + 2 * sum(step > 0 for step in steps)
 
 
 def _restarted(before: Entry, entry: Entry) -> bool:
@@ -77,30 +146,3 @@ def _restarted(before: Entry, entry: Entry) -> bool:
     if before.uptime is None or before.epoch is None or entry.uptime is None or entry.epoch is None:
         return False
     return entry.epoch > before.epoch + 10 and entry.uptime < before.uptime - 10
-
-
-def last_boot(text: str) -> tuple[list[Entry], Entry, Entry, int] | None:
-    """The last boot's entries that hold a keyword, its first and last lines, and how many boots came before."""
-    head = _stamped(text[:_SAMPLE].split("\n")[:300])
-    tail = _stamped(text[-_SAMPLE:].split("\n")[-300:])
-    found = [parse_line(line) for line in _wanted(text)]
-    ends = [*(head or found)[:1], *(tail or found or head)[-1:]]
-    if not ends:
-        return None
-    steps = [b - a for a, b in pairwise(entry.time for entry in head if entry.time is not None)]
-    if sum(step < 0 for step in steps) > 1 + 2 * sum(step > 0 for step in steps):  # journalctl --reverse
-        found.reverse()
-        ends.reverse()
-    first: Entry | None = ends[0]
-    entries: list[Entry] = []
-    boots, timed = 0, ends[0]
-    for entry in found:
-        marker = _JOURNAL_BOOT.match(entry.line)
-        if marker or is_boot(entry) or _restarted(timed, entry):
-            boots += bool(entries)
-            entries, first = [], None
-        if not marker:
-            entries.append(entry)
-            first = first or entry
-            timed = entry if entry.uptime is not None else timed
-    return entries, first or ends[-1], ends[-1], boots

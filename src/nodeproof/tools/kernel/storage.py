@@ -2,6 +2,7 @@
 
 import re
 
+from nodeproof.tools.kernel import keywords
 from nodeproof.tools.kernel.events import Event, Events
 from nodeproof.tools.kernel.log import KernelLog
 
@@ -43,7 +44,7 @@ def _drive(device: str) -> str:
 def disk_errors(log: KernelLog) -> list[Event]:
     events = Events()
     refusing: dict[str, bool] = {}
-    for entry in log.messages:
+    for entry in log.messages(keywords.STORAGE):
         text = entry.text
         if "(sct " in text and (status := _STATUS.search(text)):
             refusing[status[1]] = (status[2], status[3]) in _REFUSALS
@@ -69,7 +70,7 @@ def disk_errors(log: KernelLog) -> list[Event]:
 
 def file_system_errors(log: KernelLog) -> list[Event]:
     events = Events()
-    for entry in log.messages:
+    for entry in log.messages(keywords.STORAGE):
         if not ("-fs" in entry.text or "FS" in entry.text) or not (match := _FILE_SYSTEM.search(entry.text)):
             continue
         level, device, said = match.groups()

@@ -1,13 +1,14 @@
 """The NVIDIA drivers' error reports: Xids from GPUs, SXids from NVSwitches, and GPUs that fail with neither."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds
+from nodeproof.tools.kernel import keywords
 from nodeproof.tools.kernel.codes import HARMLESS_NVLINK_BITS, RECOVERY_ACTIONS, SXIDS, UNKNOWN, XIDS, Code
-from nodeproof.tools.kernel.events import Event, Events
+from nodeproof.tools.kernel.events import Event, Events, Trail, make_room
 from nodeproof.tools.kernel.lines import Entry
 from nodeproof.tools.kernel.log import KernelLog
 from nodeproof.tools.nvidia.facts import UNKNOWN_INDEX, Gpu, pci_address
@@ -72,17 +73,20 @@ def find(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
     """Each code on each GPU once, with all of its lines. Of Xid 154, only a GPU's latest counts."""
     by_gpu: dict[str, dict[tuple[int, str], Xid]] = defaultdict(dict)
     causes: dict[tuple[int, str], Entry] = {}
+    distinct: set[object] = set()
 
     def add(code: int, pci: str, known: Code, entry: Entry) -> None:
         own, key = by_gpu[pci], (code, "" if code == 154 else known.meaning)
         if key not in own or own[key].kind != known.meaning:
+            make_room(distinct)
+            distinct.add((pci, key))
             verdict = thresholds.kernel.xid.get(str(code), known.verdict)
             own[key] = Xid(known.meaning, pci, code=code, verdict=verdict)
         event = own[key]
         event.entries.append(entry)
         event.count, event.recovered, event.reloaded = event.count + 1, "", False
 
-    for entry in log.messages:
+    for entry in log.messages(keywords.GPU):
         if match := _XID.search(entry.text):
             code, pci = int(match[2]), pci_address(match[1])
             known = _decode(code, match[3])
@@ -91,6 +95,7 @@ def find(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
                     event.recovered = "the driver has since set its recovery action back to none"
             add(code, pci, known, entry)
             if cause := _CAUSE.search(match[3]):
+                make_room(causes)
                 causes[int(cause[1]), pci] = entry
         elif "NVRM: loading NVIDIA" in entry.text:
             for event in (event for own in by_gpu.values() for event in own.values()):
@@ -106,20 +111,23 @@ def find(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
 
 def find_sxids(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
     """Each code on each switch once. The driver's own word for how bad it is comes before the table's."""
-    lines: dict[tuple[int, str], list[tuple[str, Entry]]] = defaultdict(list)
-    for entry in log.messages:
+    found: dict[tuple[int, str], tuple[Trail, Counter[str]]] = defaultdict(lambda: (Trail(), Counter()))
+    for entry in log.messages(keywords.GPU):
         if "SXid" in entry.text and (match := _SXID.search(entry.text)):
-            lines[int(match[2]), pci_address(match[1])].append((match[3] or "", entry))
+            make_room(found)
+            trail, words = found[int(match[2]), pci_address(match[1])]
+            trail.append(entry)
+            words[match[3] or ""] += 1
     events = []
-    for (code, pci), found in lines.items():
+    for (code, pci), (trail, words) in found.items():
         verdict, meaning = SXIDS.get(code, UNKNOWN)
-        words = [word for word, _ in found if word not in ("Severity", "Data")]
+        count = words[""] + words["Fatal"] + words["Non-fatal"]
         if "Fatal" in words:
             verdict, meaning = Verdict.REBOOT, f"fatal: {meaning}"
         elif "Non-fatal" in words:
             verdict, meaning = Verdict.MONITOR, f"non-fatal: {meaning}"
         verdict = thresholds.kernel.sxid.get(str(code), verdict)
-        events.append(Xid(meaning, pci, [entry for _, entry in found], len(words) or 1, code=code, verdict=verdict))
+        events.append(Xid(meaning, pci, trail, count or 1, code=code, verdict=verdict))
     return events
 
 
@@ -127,7 +135,7 @@ def find_uncoded(log: KernelLog) -> list[Event]:
     """Failures that come with no code: `FALLEN_OFF`, `NOT_STARTED` and `GARBLED`."""
     events, named = Events(), ""
     echoes: set[str] = set()
-    for entry in log.messages:
+    for entry in log.messages(keywords.GPU):
         text = entry.text
         if "NVRM: Xid" in text or "SXid (" in text:
             match = _XID.search(text) or _SXID.search(text)
@@ -157,10 +165,11 @@ def named_gpus(log: KernelLog) -> dict[str, Gpu]:
     """By PCI address, the UUID and serial that the driver logs before a GPU's first Xid. The index is not known."""
     gpus: dict[str, Gpu] = {}
     gpu = None
-    for entry in log.messages:
+    for entry in log.messages(keywords.GPU):
         if "NVRM: GPU " not in entry.text:
             continue
         if match := _UUID.search(entry.text):
+            make_room(gpus)
             pci = pci_address(match[1])
             gpu = gpus[pci] = Gpu(UNKNOWN_INDEX, pci=pci, uuid=match[2])
         elif gpu and (match := _SERIAL.search(entry.text)):

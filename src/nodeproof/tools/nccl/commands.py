@@ -78,7 +78,7 @@ def parse(result: Result) -> list[NcclRun]:
     return runs
 
 
-ALONE = Tool("nccl-tests", _alone, parse, when="load", level=Level.DEEP, recognise=output.recognise)
+ALONE = Tool("nccl-tests", _alone, parse, when="load", level=Level.DEEP, recognise=output.recognise, signs=output.SIGNS)
 
 
 def _mark(launch: Launch) -> str:

@@ -9,7 +9,8 @@ from nodeproof.model.text import one_line
 from nodeproof.tools.nccl.facts import LostTraffic, NcclRun, Rank, Row
 
 _LONGEST_LINE = 4000
-_SIGNS = re.compile(
+SIGNS = ("# nThread", "# Collective", ": Test ", "busbw", '"bus_bw"')
+_TELLING = re.compile(
     r"# nThread \d+ nGpus|# Collective test starting|: Test (?:NCCL|CUDA) failure \S+:\d| busbw +(?:#wrong|error)\b"
 )
 _NUMBER = r"(?:\d{1,18}(?:\.\d{0,9})?(?:e[+-]?\d{1,3})?|-?nan|inf)"
@@ -37,7 +38,7 @@ _LOST = re.compile(
 
 
 def recognise(text: str) -> bool:
-    return bool(_SIGNS.search(text)) or ('"bus_bw"' in text and '"out_of_place"' in text)
+    return bool(_TELLING.search(text)) or ('"bus_bw"' in text and '"out_of_place"' in text)
 
 
 def read(text: str) -> list[NcclRun]:

@@ -76,7 +76,7 @@ _MESSAGES = [
     (re.compile(r"missing collectives status|NRT_EXEC_HW_ERR_COLLECTIVES"), PEER),
     (re.compile(r"(?:execution|inference) timeout \(\d+ ms\) on (?:Neuron Device|model)"), UNCLEAR),
 ]
-_WORDS = ("Uncorrectable ", "NRT_EXEC_HW_ERR", "abort state", "collectives status", " ms) on ")
+RUNTIME_SIGNS = ("Uncorrectable ", "NRT_EXEC_HW_ERR", "abort state", "collectives status", " ms) on ")
 _DEVICE = re.compile(r"(?:\[ND |\[MLA |Neuron Device )(\d{1,4})")
 
 
@@ -98,7 +98,7 @@ def runtime_faults(text: str) -> list[RuntimeFault]:
 
 
 def _reports(text: str) -> Iterator[tuple[str, Meaning]]:
-    if words := [word for word in _WORDS if word in text]:
+    if words := [word for word in RUNTIME_SIGNS if word in text]:
         for line in text.splitlines():
             if any(word in line for word in words):
                 kinds = [kind for pattern, kind in _MESSAGES if pattern.search(line)]

@@ -99,4 +99,10 @@ def _command(host: Host) -> Command:
     return Command(script=ls.PROGRAM.locate(host) + _SCRIPT, device="Neuron", by_hand="/opt/aws/neuron/bin/neuron-ls")
 
 
-INVENTORY = Tool("neuron-ls", _command, parse, recognise=recognise)
+INVENTORY = Tool(
+    "neuron-ls",
+    _command,
+    parse,
+    recognise=recognise,
+    signs=(" NEURON ", "|NEURON", *monitor.MONITOR.signs, *sysfs.COUNTERS.signs),
+)

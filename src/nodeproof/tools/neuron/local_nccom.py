@@ -50,4 +50,6 @@ def _command(host: Host) -> Command:
     )
 
 
-LOCAL_NCCOM = Tool("nccom-test-local", _command, parse, when="load", level=Level.DEEP, recognise=nccom.recognise)
+LOCAL_NCCOM = Tool(
+    "nccom-test-local", _command, parse, when="load", level=Level.DEEP, recognise=nccom.recognise, signs=nccom.SIGNS
+)

@@ -115,4 +115,4 @@ def _command(host: Host) -> Command:
     )
 
 
-MONITOR = Tool("neuron-monitor", _command, parse, recognise=recognise)
+MONITOR = Tool("neuron-monitor", _command, parse, recognise=recognise, signs=('"neuron_',))

@@ -129,4 +129,6 @@ def _command(host: Host) -> Command:
     return Command(script=_SCRIPT, device="Neuron", by_hand=by_hand)
 
 
-COUNTERS = Tool("neuron-sysfs", _command, parse, recognise=recognise)
+COUNTERS = Tool(
+    "neuron-sysfs", _command, parse, recognise=recognise, signs=("/stats/", "/core_count:", "/connected_devices:")
+)

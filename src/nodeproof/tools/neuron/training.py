@@ -12,7 +12,7 @@ from nodeproof.model.verdict import Level
 from nodeproof.tools import nccom, python
 from nodeproof.tools.base import Host, Program, Tool, completed
 from nodeproof.tools.neuron import cores
-from nodeproof.tools.neuron.codes import RuntimeFault, runtime_faults
+from nodeproof.tools.neuron.codes import RUNTIME_SIGNS, RuntimeFault, runtime_faults
 
 _FIX = "install torch-neuronx, or set paths.torchrun to the one in its virtual environment"
 _PROGRAM = Program("torchrun", _FIX, ("/opt/aws_neuronx_venv_pytorch*/bin", '"$HOME"/aws_neuron*_venv_pytorch*/bin'))
@@ -117,4 +117,12 @@ def _command(host: Host) -> Command:
     )
 
 
-TRAINING = Tool("neuron-training", _command, parse, when="load", level=Level.DEEP, recognise=recognise)
+TRAINING = Tool(
+    "neuron-training",
+    _command,
+    parse,
+    when="load",
+    level=Level.DEEP,
+    recognise=recognise,
+    signs=("nodeproof-training", *RUNTIME_SIGNS),
+)

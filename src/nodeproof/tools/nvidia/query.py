@@ -14,7 +14,7 @@ NVIDIA_SMI = Program(
 )
 
 # A healthy call to the driver also passes through state D, so a process counts only if it stays there.
-# The script then waits out its deadline: the driver counts as hung, and the node is sent no more GPU commands.
+# The script then ends as if timed out: the driver counts as hung, and the node is sent no more GPU commands.
 _STUCK = r"""
 waiting() { grep -lE '^[0-9]+ \((nvidia-smi|nodeproof-nvml|dcgmi)\) D ' "$@" 2>/dev/null; }
 stuck=$(waiting /proc/[0-9]*/stat)
@@ -26,7 +26,7 @@ done
 if [ -n "$stuck" ]; then
     echo '== stuck'
     cut -d ' ' -f 1,2 $stuck
-    exec sleep 86400
+    exit 124
 fi
 """
 
@@ -99,4 +99,4 @@ def _answer(result: Result, parts: dict[str, str]) -> Gpus:
     return gpus
 
 
-GPUS = Tool("nvml", _command, parse, recognise=smi.recognise)
+GPUS = Tool("nvml", _command, parse, recognise=smi.recognise, signs=smi.SIGNS)

@@ -32,7 +32,7 @@ _ELLIPSIS = re.compile(r"[\[(<]?(?:\.{3,6}|…|snip)[\])>]?")
 _LINK = re.compile(r"Link (\d{1,3}): *(.*)", re.ASCII)
 
 # A plain word first, which is found far faster than a pattern in a log of gigabytes.
-_SIGNS = (
+_HINTS = (
     ("(UUID: ", _LISTED),
     (" the device handle ", _NO_HANDLE),
     ("NVML: ", _NO_START),
@@ -45,12 +45,13 @@ _SIGNS = (
     ("Product Name", smi_query.HEADING),
     *((word, smi_query.EXCERPT) for word in ("ECC Errors", "Remapped Rows", "Single Bit ECC")),
 )
+SIGNS = (smi_query.XML_START, smi_query.TEXT_START, *(word for word, _ in _HINTS))
 
 
 def recognise(text: str) -> bool:
     if smi_query.XML_START in text or smi_query.TEXT_START in text:
         return True
-    return any(word in text and pattern.search(text) for word, pattern in _SIGNS)
+    return any(word in text and pattern.search(text) for word, pattern in _HINTS)
 
 
 def read(text: str) -> Gpus:

@@ -71,7 +71,7 @@ def _is_info(text: str) -> bool:
     return "FI_EP_" in text and any(_ENTRY.search(own) or _VERBOSE_START.search(own) for own in by_sender(text))
 
 
-FI_INFO = Tool("fi_info", _info_command, parse_info, recognise=_is_info)
+FI_INFO = Tool("fi_info", _info_command, parse_info, recognise=_is_info, signs=("FI_EP_", "fi_getinfo"))
 
 # Without the variable, two processes on one node talk through shared memory and never touch the card.
 _PINGPONG = r"""
@@ -192,5 +192,12 @@ def _is_table(text: str) -> bool:
 
 
 PINGPONG = Tool(
-    "fi_pingpong", _ping_command, parse_pings, "load", Level.BASIC, on_accelerators=False, recognise=_is_table
+    "fi_pingpong",
+    _ping_command,
+    parse_pings,
+    "load",
+    Level.BASIC,
+    on_accelerators=False,
+    recognise=_is_table,
+    signs=("usec/xfer", "pingpong.c:"),
 )

@@ -9,6 +9,7 @@ from nodeproof.tools.rdma.facts import VIRTUAL_MODELS, Port, Ports, number_in, s
 _DEVICE = re.compile(
     r"^[ \t]*(?:CA:? '([\w.-]+)'|hca_id:[ \t]+([\w.-]+)|Infiniband device '([\w.-]+)'(?= port \d+ status:))", re.M
 )
+SIGNS = ("CA '", "CA: '", "hca_id:", "Infiniband device '")
 _PORT = re.compile(r"^[ \t]*[Pp]ort:?[ \t]+(\d{1,3})(?: status)?:?[ \t]*$", re.M)
 _FIELD = re.compile(r"^[ \t]*(\w[\w ]*):[ \t]*(.*)$", re.M)
 _FAILURE = re.compile(
@@ -25,7 +26,7 @@ _SPEEDS = {1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 20
 
 
 def recognise(text: str) -> bool:
-    if any(mark in text for mark in ("CA '", "CA: '", "hca_id:", "Infiniband device '")) and _DEVICE.search(text):
+    if any(mark in text for mark in SIGNS) and _DEVICE.search(text):
         return True
     return len(text) < 4000 and bool(_FAILURE.search(text))
 

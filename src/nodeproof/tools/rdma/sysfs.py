@@ -130,5 +130,5 @@ def recognise(text: str) -> bool:
     return (("counters/" in text or "/ports/" in text) and bool(_TELLING.search(text))) or listings.recognise(text)
 
 
-PORTS = Tool("rdma-ports", _command, parse, recognise=recognise)
+PORTS = Tool("rdma-ports", _command, parse, recognise=recognise, signs=("counters/", "/ports/", *listings.SIGNS))
 """Reads sysfs on a node. A saved file may also be from ibstat, ibstatus or ibv_devinfo."""

@@ -1,0 +1,33 @@
+"""Finds any of many plain words in a large text, about as fast as grep."""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+
+class Words:
+    """Up to 64 words are searched for with vector instructions. More take several times as long."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.words = tuple(dict.fromkeys(words))
+
+    @functools.cached_property
+    def _automaton(self) -> BytesAhoCorasick:
+        # The library is fast only with a leftmost kind of match, and only on bytes.
+        return BytesAhoCorasick([word.encode() for word in self.words], matchkind=MatchKind.LeftmostFirst)
+
+    def any_in(self, text: str) -> bool:
+        return bool(self._automaton.find_matches_as_indexes(_bytes(text)))
+
+    def lines_in(self, text: str) -> Iterator[str]:
+        """Each line that holds one of the words, with its newline."""
+        data, end = _bytes(text), 0
+        for _, position, _ in self._automaton.find_matches_as_indexes(data):
+            if position >= end:
+                start, end = data.rfind(b"\n", 0, position) + 1, data.find(b"\n", position) + 1 or len(data)
+                yield data[start:end].decode(errors="surrogatepass")
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
