@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from bed.aws import AwsBed
+from bed.fleet import Fleet
 from bed.kube import Kube
 from bed.sshd import Bed, require
 from hypothesis import settings
@@ -22,12 +23,28 @@ def operator(tmp_path):
         run.process.kill()
 
 
+def compiled(name, tmp_path_factory):
+    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
+    subprocess.run(
+        [require("gcc"), "-shared", "-fPIC", "-o", library, Path(__file__).parent / "bed" / name], check=True
+    )
+    return library
+
+
 @pytest.fixture(scope="session")
 def nvml_library(tmp_path_factory):
-    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
-    source = Path(__file__).parent / "bed" / "nvml.c"
-    subprocess.run([require("gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
-    return library
+    return compiled("nvml.c", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def full_library(tmp_path_factory):
+    return compiled("nvml_readings.c", tmp_path_factory)
+
+
+@pytest.fixture
+def fleet(bed, full_library):
+    """Nodes that pass every passive check, and can be made to fail one, or to restart."""
+    return Fleet(bed, full_library)
 
 
 @pytest.fixture

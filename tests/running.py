@@ -94,7 +94,11 @@ class Operator:
 
     def command(self, program, *arguments, env=None):
         """Any installed command, as it is."""
-        return Run([BIN / program, *arguments], self.folder, env=env).wait()
+        return self.spawn(program, *arguments, env=env).wait()
+
+    def spawn(self, program, *arguments, env=None):
+        self.started.append(Run([BIN / program, *arguments], self.folder, env=env))
+        return self.started[-1]
 
     def explain(self, *arguments):
         """Each file's node record, by the name given. One call takes many files."""

@@ -89,7 +89,8 @@ def test_all_is_put_back_after_a_time_out_a_stop_and_the_runners_death(bed, oper
     assert "did not finish within its deadline" in runs["late"].why("late1")
     for name, node in bed.nodes.items():
         if name.startswith("kill"):
-            wait_until(lambda node=node: list((node.root / "var/tmp").glob("nodeproof-job-*/state")), 120)
+            ended = next((node.root / "var/tmp").glob("nodeproof-job-*/state"))
+            wait_until(lambda ended=ended: ended.read_text().startswith("done"), 120)
         assert state(node, "during").items() >= {"persistence-1": "Enabled", "engine": ""}.items()
         assert not [line for line in node.processes() if "100000" in line or "/bin/nv-" in line]
     assert states(bed) == before

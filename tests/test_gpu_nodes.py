@@ -43,14 +43,6 @@ esac
 """
 
 
-@pytest.fixture(scope="session")
-def full_library(tmp_path_factory):
-    library = tmp_path_factory.mktemp("readings") / "libnvidia-ml.so.1"
-    source = Path(__file__).parent / "bed" / "nvml_readings.c"
-    subprocess.run([require("gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
-    return library
-
-
 def add(bed, library, name, readings="", *, instance_type="p5.48xlarge", **gpus):
     node = bed.add(name, instance_type)
     node.gpus(**gpus)

@@ -1,10 +1,9 @@
 """The network checks on whole nodes: simulated ones, and stand-ins behind real SSH servers."""
 
 import pytest
+from bed.rdma import add_card
 from bed.sshd import require
 from running import CHECKS
-
-from nodeproof.tools.rdma.counters import LINK
 
 NETWORK = [path for name in ("efa", "infiniband", "network_*") for path in CHECKS.glob(f"instance/test_{name}.py")]
 
@@ -68,17 +67,6 @@ def test_the_real_fi_pingpong(bed, operator):
     assert "the server never started" in run.why("no-server")
     assert "deadline" in run.why("hung-client")
     bed.assert_clean()
-
-
-def add_card(node, name, slot, layer="InfiniBand", rate=400, state="4: ACTIVE", vendor="0x15b3", model="MT4129"):
-    folder = f"sys/class/infiniband/{name}"
-    node.write(f"sys/devices/{slot}/vendor", f"{vendor}\n")
-    node.write(f"sys/devices/{slot}/uevent", f"DRIVER=mlx5_core\nPCI_SLOT_NAME={slot}\n")
-    files = {"state": state, "rate": f"{rate} Gb/sec (4X)", "link_layer": layer, "hw_counters/tx_bytes": 0}
-    for path, value in (files | {f"counters/{counter}": 0 for counter in LINK}).items():
-        node.write(f"{folder}/ports/1/{path}", f"{value}\n")
-    node.write(f"{folder}/hca_type", f"{model}\n")
-    (node.home / folder / "device").symlink_to(f"../../../devices/{slot}")
 
 
 # Both ends of any of the benchmarks. ~/speeds/DEVICE holds the Gb/s of each run in turn, or `fail`.

@@ -12,13 +12,14 @@ from nodeproof.tools.dcgm.diagnostic import ESSENTIAL, MEASURES, Diagnostic
 from nodeproof.tools.dcgm.errors import NVLINK_DOWN, Problem
 from nodeproof.tools.dcgm.health import SETTLING_SECONDS, Health
 from nodeproof.tools.dcgm.policy import NVLINK_RECOVERY, Policy
-from nodeproof.tools.dcgm.run import BASIC, DEEP, DcgmRun, has_switches
+from nodeproof.tools.dcgm.run import BASIC, DEEP, LISTENER, DcgmRun, has_switches
 from nodeproof.tools.kernel import xid
 
 pytestmark = pytest.mark.gpu
 
 dcgm = nodeproof.probe(BASIC)
 dcgm_deep = nodeproof.probe(DEEP)
+listener = nodeproof.probe(LISTENER)
 
 SMALLEST_BRIDGE = 4
 """NVLinks. A PCIe card that lacks a bridge shows at least this many down."""
@@ -64,6 +65,19 @@ def test_dcgm_policy(dcgm: DcgmRun, thresholds: Thresholds, findings: Findings) 
     if not dcgm.policy:
         pytest.skip("the file shows no policy violations")
     violates_no_policy(dcgm, dcgm.policy, thresholds, findings)
+
+
+@pytest.mark.followed
+def test_dcgm_violations(listener: DcgmRun, thresholds: Thresholds, findings: Findings) -> None:
+    """Only in `nodeproof watch`, and where DCGM's host engine runs: no GPU has violated a policy within the hour.
+
+    Verdicts: as for `dcgm_policy`
+    Thresholds: `dcgm.retired_pages`, `dcgm.temperature`, `dcgm.power`, `kernel.xid`
+    Run against: stand-in tools over real SSH
+    """
+    if not listener.policy:
+        pytest.skip("no host engine is listened to")
+    violates_no_policy(listener, listener.policy, thresholds, findings, "within the last hour")
 
 
 def test_dcgm_deep(dcgm_deep: DcgmRun, node: Node, findings: Findings) -> None:
@@ -160,7 +174,9 @@ def has_no_incident(run: DcgmRun, health: Health, host: Host, findings: Findings
         findings.add(verdict, f"DCGM's overall health is {health.overall}, with no incident listed")
 
 
-def violates_no_policy(run: DcgmRun, policy: Policy, thresholds: Thresholds, findings: Findings) -> None:
+def violates_no_policy(
+    run: DcgmRun, policy: Policy, thresholds: Thresholds, findings: Findings, span: str = "during the diagnostic"
+) -> None:
     if policy.errors:
         findings.add("inconclusive", f"could not listen for violations: {policy.errors[0]}", evidence=policy.errors)
     if policy.foreign:
@@ -172,7 +188,7 @@ def violates_no_policy(run: DcgmRun, policy: Policy, thresholds: Thresholds, fin
     }
     for violation in policy.violations:
         kind, value, gpu, lines = violation.kind, violation.value, violation.gpu, violation.lines
-        when = f"during the diagnostic{run.part(gpu)}"
+        when = f"{span}{run.part(gpu)}"
         if kind in limits:
             key, most, unit, verdict = limits[kind]
             if most is not None and value > most:

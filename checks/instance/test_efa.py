@@ -121,6 +121,8 @@ def test_efa_counters(node: Node, cards: list[Port], findings: Findings) -> None
     for card in cards:
         if all(card.counters.get(name) is None for name in (counters.EFA_UNANSWERED, *counters.EFA_ERRORS)):
             findings.add("inconclusive", "its error counters cannot be read", component=card.label)
+        if node.host.watched:
+            continue
         if lost := card.counters.get(counters.EFA_UNANSWERED):
             message = f"it left {counted(lost, 'command')} of its driver unanswered ({counters.EFA_UNANSWERED})"
             findings.add("reboot", message, component=card.label, threshold=counters.EFA_UNANSWERED, measured=lost)
@@ -131,8 +133,9 @@ def test_efa_counters(node: Node, cards: list[Port], findings: Findings) -> None
                 findings.add("monitor", message, component=card.label, threshold="efa.errors", measured=total)
 
 
+@pytest.mark.windowed
 def test_efa_counter_rise(
-    ports: Ports, cards: list[Port], ports_after_load: Ports, thresholds: Thresholds, findings: Findings
+    node: Node, ports: Ports, cards: list[Port], ports_after_load: Ports, thresholds: Thresholds, findings: Findings
 ) -> None:
     """Every EFA device outlasts the load, and its error counters stay nearly still.
 
@@ -146,7 +149,7 @@ def test_efa_counter_rise(
         later = ports_after_load.again(card)
         rises = counters.rises(card, later) if later else {}
         if not later or rises.get(counters.EFA_UNANSWERED):
-            message = "it stopped answering its driver during the run"
+            message = f"it stopped answering its driver {node.host.span}"
             findings.add("reboot", message, component=card.label, threshold=counters.EFA_UNANSWERED)
         elif card.counters and not rises:
             findings.add("inconclusive", "its counters could not be read again", component=card.label)

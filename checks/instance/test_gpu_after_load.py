@@ -3,7 +3,7 @@
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Thresholds
+from nodeproof import Findings, Node, Thresholds
 from nodeproof.plugin.gpu_findings import report, showing
 from nodeproof.tools.nvidia import codes
 from nodeproof.tools.nvidia.facts import Gpu, Gpus
@@ -15,7 +15,10 @@ before = nodeproof.probe(GPUS)
 after = nodeproof.probe(GPUS.after_load())
 
 
-def test_gpu_errors_under_load(before: Gpus, after: Gpus, thresholds: Thresholds, findings: Findings) -> None:
+@pytest.mark.windowed
+def test_gpu_errors_under_load(
+    node: Node, before: Gpus, after: Gpus, thresholds: Thresholds, findings: Findings
+) -> None:
     """Every GPU and NVLink came through the load, and no error counter rose.
 
     Verdicts: `replace` when a flag for a worn-out GPU was set; `reboot` when a GPU or a link dropped out, an
@@ -23,23 +26,23 @@ def test_gpu_errors_under_load(before: Gpus, after: Gpus, thresholds: Thresholds
     Thresholds: `gpu.corrected_errors`, `gpu.pcie_replays`, `nvlink.errors`
     Run against: a stand-in library over real SSH, simulation
     """
-    minutes = max((after.read_at - before.read_at) / 60, 1)
+    minutes, span = max((after.read_at - before.read_at) / 60, 1), node.host.span
     for gap in after.gaps:
-        findings.add("inconclusive", f"after the load, {gap}")
+        findings.add("inconclusive", f"in the second reading, {gap}")
     for old in before.working:
         new = after.counterpart(old)
         if new is None and after.gaps:
             continue
         if new is None or new.lost:
-            report(findings, old, "reboot", f"it dropped out under load: {new.lost if new else 'it is not listed'}")
+            report(findings, old, "reboot", f"it dropped out {span}: {new.lost if new else 'it is not listed'}")
             continue
         for topic in sorted(new.unread.keys() - old.unread.keys() - {"processes"}):
-            report(findings, old, "inconclusive", f"its {topic} could not be read after the load: {new.unread[topic]}")
+            report(findings, old, "inconclusive", f"its {topic} could no longer be read: {new.unread[topic]}")
         for verdict, change in _changes(old, new):
-            report(findings, new, verdict, f"under load, {change}")
+            report(findings, new, verdict, f"{span}, {change}")
         for verdict, what, rise, key, limit in _rises(old, new, thresholds, minutes):
             if limit is not None and rise > limit:
-                message = f"under load, {what} rose by {rise}, over the limit of {limit}"
+                message = f"{span}, {what} rose by {rise}, over the limit of {limit}"
                 report(findings, new, verdict, message, threshold=key, measured=rise, expected=limit)
 
 

@@ -80,13 +80,15 @@ def test_nvlink_speed(gpus: Gpus, thresholds: Thresholds, findings: Findings) ->
 
 
 @pytest.mark.nvlink
-def test_nvlink_errors(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
+def test_nvlink_errors(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
     """No NVLink has had to recover, and none has damaged many packets. One reading gives no rate, so it never condemns.
 
     Verdicts: `monitor` when one has
     Thresholds: `nvlink.errors`
     Run against: reconstructed output, a stand-in library over real SSH, simulation
     """
+    if node.host.watched:
+        pytest.skip("their rise is judged instead")
     most = thresholds.nvlink.errors
     for gpu in showing(gpus, "NVLink errors", findings):
         for (link, counter), count in gpu.link_errors.items():

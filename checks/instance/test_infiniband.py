@@ -130,7 +130,7 @@ def test_ib_counters(node: Node, ports: Ports, rails: list[Port], findings: Find
         if stuck := [name for name in full if name in counters.LINK]:
             message = f"{', '.join(stuck)} stopped at the ceiling, so no rise can show: clear it with perfquery -R"
             findings.add("monitor", message, component=port.label)
-        for name, counter in counters.LINK.items():
+        for name, counter in () if node.host.watched else counters.LINK.items():
             total, usual = port.counters.get(name) or 0, counters.usual_total(name, port, watched)
             if name not in full and total >= counter.notable and total > min(10 * usual, 100 * counter.notable):
                 message = f"{counter.meaning} ({name}): {total}, against {usual} on other ports"
@@ -139,8 +139,9 @@ def test_ib_counters(node: Node, ports: Ports, rails: list[Port], findings: Find
         findings.add("healthy", "one reading shows totals only, so no rise was measured")
 
 
+@pytest.mark.windowed
 def test_ib_counter_rise(
-    ports: Ports, rails: list[Port], ports_after_load: Ports, thresholds: Thresholds, findings: Findings
+    node: Node, ports: Ports, rails: list[Port], ports_after_load: Ports, thresholds: Thresholds, findings: Findings
 ) -> None:
     """Every rail stays up through the load, and its error counters stay nearly still.
 
@@ -156,12 +157,12 @@ def test_ib_counter_rise(
     for port in active:
         later = ports_after_load.again(port)
         if not later or later.state == "DOWN" or (later.rate or 0) < (port.rate or 0):
-            message = f"it went down or slowed during the run; {LINK}"
+            message = f"it went down or slowed {node.host.span}; {LINK}"
             findings.add("reboot", message, component=port.label, threshold="port state")
             continue
         rises = counters.rises(port, later)
         if not later.active or (port.counters and not rises):
-            message = f"after the load it is {later.status or 'silent'}, with {len(rises)} readable counters"
+            message = f"in the second reading it is {later.status or 'silent'}, with {len(rises)} readable counters"
             findings.add("inconclusive", message, component=port.label)
         if cleared := [name for name in counters.cleared(port, later) if name in counters.LINK]:
             findings.add("healthy", f"cleared during the run: {', '.join(cleared)}", component=port.label)

@@ -14,6 +14,7 @@ if [ "$1" != diag ] && [ ! -e engine ]; then
     exit 235
 fi
 case "$1 $2 $4" in
+"--version  ") echo "dcgmi  version: 4.4.2" ;;
 "discovery -l "*)
     read -r count _ <../nvml
     echo "$count GPUs found."
@@ -33,7 +34,7 @@ case "$1 $2 $4" in
 "policy -g --get") echo "| Violation conditions        | $(cat policy)      |" ;;
 "policy -g --set") shift 4; echo "$*" >policy ;;
 "policy -g --clear") echo None >policy ;;
-"policy -g --reg") cat "../notices-$(cat "group-$3")" 2>/dev/null; exec sleep 100000 ;;
+"policy -g --reg") exec tail -c +1 -s 0.1 -F "../notices-$(cat "group-$3")" /nowhere/100000 -q 2>/dev/null ;;
 "diag -r "*)
     if [ -e diagnosing ]; then
         echo '{"DCGM Diagnostic": {"runtime_error": "A diag instance is already running"}}'

@@ -11,10 +11,11 @@ _DAEMONS = ("slurmd", "slurmctld", "munged")
 class Slurm:
     """Make it before `bed.start()`, and call `start` after. Its daemons end with the nodes that they run on.
 
-    Slurm calls the nodes `s-NAME`, as its names need not be host names. `switches` maps a leaf switch to its nodes.
+    Slurm calls the nodes `s-NAME`, as its names need not be host names. `switches` maps a leaf switch to its nodes,
+    and `more` has further lines for slurm.conf.
     """
 
-    def __init__(self, bed, switches=None):
+    def __init__(self, bed, switches=None, more=(), gpus=0):
         if os.getuid():
             unavailable("slurmd needs root")
         self.bed, self.workers = bed, list(bed.nodes.values())
@@ -31,7 +32,7 @@ class Slurm:
                 "SlurmctldHost=localhost(127.0.0.1)",
                 f"SlurmctldPort={free_port()}",
             ),
-            f"AuthInfo=socket={folder}/munge.sock",
+            f"AuthInfo=socket={folder}/munge.sock,cred_expire=5",
             "CommunicationParameters=NoInAddrAny,NoCtldInAddrAny",
             *(f"StateSaveLocation={folder}/state", f"SlurmdSpoolDir={folder}/spool-%n"),
             *(f"SlurmctldPidFile={folder}/ctld.pid", f"SlurmdPidFile={folder}/%n.pid"),
@@ -40,10 +41,17 @@ class Slurm:
             *("SelectType=select/cons_tres", "SlurmdParameters=config_overrides", "ReturnToService=2", "KillWait=2"),
             *(
                 f"NodeName=s-{node.name} NodeHostname={node.name} NodeAddr=127.0.0.1 Port={free_port()} CPUs=8"
+                + f" Gres=gpu:{gpus}" * bool(gpus)
                 for node in self.workers
             ),
             "PartitionName=all Nodes=ALL Default=YES State=UP",
+            *more,
         ]
+        if gpus:
+            settings.append("GresTypes=gpu")
+            for number in range(gpus):
+                (folder / f"gpu{number}").symlink_to("/dev/null" if number else "/dev/zero")
+            (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{gpus - 1}]\n")
         if switches:
             settings.append("TopologyPlugin=topology/tree")
             leaves = [f"SwitchName={name} Nodes={','.join(f's-{n}' for n in on)}" for name, on in switches.items()]
@@ -77,6 +85,10 @@ class Slurm:
         environment = {"SLURM_CONF": str(self.conf)}
         done = subprocess.run([require(program), *arguments], env=environment, capture_output=True, text=True)
         return done.stdout.strip()
+
+    def node(self, name):
+        """Its state and its reason."""
+        return tuple(self.ask("sinfo", "-h", "-N", "-n", f"s-{name}", "-p", "all", "-o", "%T|%E").split("|"))
 
     def leftovers(self):
         """Its jobs, and whatever is on the nodes but for its daemons."""

@@ -1,14 +1,19 @@
 """Every command is a pytest run over some evidence. This starts it."""
 
+import contextlib
+import io
 import os
+import re
 from collections.abc import Sequence
 
 import pytest
 
+from nodeproof.model.errors import BadInput
+from nodeproof.model.record import Record
 from nodeproof.plugin.options import TAKING_VALUES
 from nodeproof.plugin.start import Invocation
 
-NO_REPORTERS = tuple(
+_NO_REPORTERS = tuple(
     f"-pno:{plugin}" for plugin in ("xdist", "xdist.looponfail", "html", "html_fixtures", "metadata", "junitxml")
 )
 """For a run that is not saved."""
@@ -33,3 +38,18 @@ def launch(
     if own_settings:
         joined += ["-c", os.devnull, "--rootdir", os.curdir, "--confcutdir", os.curdir]
     return int(pytest.main([*joined, "-p", "no:cacheprovider"], plugins=[invocation, *plugins]))
+
+
+def quietly(arguments: Sequence[str], invocation: Invocation, plugins: Sequence[object] = ()) -> Record:
+    """A run that is not saved and prints nothing, whatever pytest's variables say. Raises `BadInput` if it fails."""
+    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+        os.environ.pop(name, None)
+    said = io.StringIO()
+    arguments = [*arguments, *(_NO_REPORTERS if invocation.added_paths else LEAN)]
+    with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+        status = launch(arguments, invocation, own_settings=True, plugins=plugins)
+    if invocation.record is None or status == pytest.ExitCode.INTERNAL_ERROR:
+        # An error's first line says where, and the last line of its traceback says what.
+        lines = [re.sub(r"^(ERROR:|E ) *", "", line) for line in said.getvalue().splitlines() if line.strip()]
+        raise BadInput(" ".join(dict.fromkeys(lines[:1] + lines[-1:])) or f"pytest ended with status {status}")
+    return invocation.record

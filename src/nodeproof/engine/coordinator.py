@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from nodeproof.engine import retest
 from nodeproof.engine.evidence import IDENTITY, Evidence
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import SavedFiles
+from nodeproof.engine.sources import SavedFiles, Watched
 from nodeproof.fleet import profiles
 from nodeproof.fleet.judge import judge
 from nodeproof.model.command import Command, Result
@@ -226,6 +226,10 @@ class Coordinator:
             if target.standing and isinstance(seen[target.name], str):
                 seen[target.name] = f"{seen[target.name]} ({target.standing})"
         hosts = profiles.describe(settings.targets, seen, settings.layers, settings.instance_type)
+        if settings.ec2_status:
+            hosts = [replace(h, hardware=h.hardware | {"ec2"}) if h.identity.instance_id else h for h in hosts]
+        if isinstance(settings.source, Watched):
+            hosts = [replace(host, watched=True) for host in hosts]
         if isinstance(settings.source, SavedFiles):
             # Files are not a fleet: none is compared with another.
             hosts = [replace(h, from_file=True, hardware=frozenset(HARDWARE), kind=h.name) for h in hosts]

@@ -1,5 +1,6 @@
 """A node as a check sees it."""
 
+import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.text import one_line
 from nodeproof.thresholds.schema import Thresholds
-from nodeproof.tools.base import Facts, Host, Tool, undisturbed
+from nodeproof.tools.base import EARLIER, Facts, Host, Tool, undisturbed
 
 
 class Node:
@@ -22,7 +23,7 @@ class Node:
         self.host = host
         self._session = session
         self._facts = dict(known)
-        self._check = ""
+        self._check, self._windowed = "", False
         self._runs: Counter[str] = Counter()
 
     def __repr__(self) -> str:
@@ -64,9 +65,9 @@ class Node:
         """The Slurm job that nodeproof runs in, if any."""
         return self._session.allocation
 
-    def enter(self, check: str) -> None:
-        """Says which check the calls to `run` now belong to."""
-        self._check = check
+    def enter(self, check: str, *, windowed: bool = False) -> None:
+        """Says which check the calls now belong to. In `watch`, a `windowed` one's first reading is an earlier one."""
+        self._check, self._windowed = check, windowed and self.host.watched
 
     def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         return self._session.request(self.host, tools)
@@ -79,6 +80,8 @@ class Node:
 
     def gather(self, tool: Tool[Facts]) -> Facts:
         """The tool's facts, running it unless it has run. Raises `Untested`."""
+        if self._windowed and tool.when == "read":
+            tool = dataclasses.replace(tool, key=tool.evidence_key + EARLIER)
         key = tool.evidence_key
         if key not in self._facts:
             self._facts[key] = tool.parse(self.request([tool])[0].result())

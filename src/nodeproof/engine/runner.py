@@ -11,7 +11,7 @@ from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.node import Node
 from nodeproof.engine.session import Session
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import SavedFiles, SavedRun
+from nodeproof.engine.sources import SavedFiles, SavedRun, Watched
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
@@ -57,7 +57,7 @@ class Runner:
 
     def preflight(self, tools: Mapping[str, Sequence[Tool[Any]]], plan: Plan) -> None:
         """Adds to the plan what stands in the way of each node's tools, and how long they should take."""
-        if isinstance(self.settings.source, SavedFiles | SavedRun):
+        if isinstance(self.settings.source, SavedFiles | SavedRun | Watched):
             return
         jobs, asked = occupancy.slurm_jobs(self.settings.own_job), []
         for name, wanted in tools.items():
@@ -72,7 +72,7 @@ class Runner:
         for node, needs, loaded in asked:
             try:
                 found = [f"missing {need.what}: {need.fix}" for need in node.gather(needs)]
-                if loaded and (running := node.gather(jobs)):
+                if loaded and (running := [*node.host.target.occupants, *node.gather(jobs)]):
                     found.append(f"busy, so it gets no load: {', '.join(running)}")
             except Untested as error:
                 found = [str(error)]

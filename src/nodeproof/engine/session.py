@@ -220,6 +220,8 @@ class Session:
 
     def _in_use(self, host: Host, load: Command) -> Result | None:
         """Asks NVML, which works where the job's own guard finds no nvidia-smi."""
+        if host.target.occupants:
+            return _busy(load, host.target.occupants)
         if "gpu" not in host.hardware or host.from_file:
             return None
         result = self._read([replace(self.command(host, GPUS), key=f"{GPUS.name}@before:{load.key}")])[0]
@@ -229,8 +231,7 @@ class Session:
             occupants = GPUS.parse(result).only(host.target.gpus).occupants
         except Untested:
             return None  # With no working driver, nobody is using the GPUs.
-        busy = f"the node is busy, so {load.tool} left it alone: {'; '.join(occupants[:4])}"
-        return failed("busy", busy) if occupants else None
+        return _busy(load, occupants) if occupants else None
 
     def _keep(self, command: Command, result: Result, started: float) -> Result:
         if not result.started:
@@ -238,3 +239,7 @@ class Session:
         if result.failure != "stopped":
             self._coordinator.record(self.name, command.key, result)
         return result
+
+
+def _busy(load: Command, occupants: Sequence[str]) -> Result:
+    return failed("busy", f"the node is busy, so {load.tool} left it alone: {'; '.join(occupants[:4])}")

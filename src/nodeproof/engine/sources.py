@@ -3,14 +3,19 @@
 import contextlib
 import functools
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from msgspec.structs import replace
+
+from nodeproof.engine import ec2
 from nodeproof.engine.evidence import Evidence
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.model.target import LOCAL, Target
+from nodeproof.tools.base import AFTER_LOAD, EARLIER
 from nodeproof.transport import descriptors
 from nodeproof.transport.base import Context, Transport
 from nodeproof.transport.pacing import Pacer
@@ -35,6 +40,7 @@ class Source(Protocol):
 class Machines:
     ssh_config: str = ""
     ssh_user: str = ""
+    ec2_status: bool = False
 
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:
@@ -57,7 +63,8 @@ class Machines:
 
                 return RemoteShell(target.name, SshLink(target, config, pacer, allowance), context)
 
-            yield connect
+            statuses = ec2.Statuses()
+            yield (lambda target: ec2.WithEc2(connect(target), statuses)) if self.ec2_status else connect
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,36 @@ class SavedFiles:
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:
         yield lambda target: _Answering(lambda _: Result(stdout=self.files[target.name].text))
+
+
+@dataclass(frozen=True)
+class Watched:
+    """The last readings of nodes that `watch` reads for itself. It notes what the checks ask for, to read that next."""
+
+    readings: dict[str, dict[str, Result]]
+    only: frozenset[str]
+    """The keys of the tools whose checks are to run. Empty for all checks."""
+    asked: dict[str, dict[str, Command]] = field(default_factory=lambda: defaultdict(dict))
+    windowed: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The keys of which an earlier reading was wanted too."""
+    unanswered: set[str] = field(default_factory=set)
+    """The nodes of which something was asked that had not been read."""
+
+    @contextlib.contextmanager
+    def open(self, context: Context, processes: int) -> Iterator[Connect]:
+        yield lambda target: _Answering(functools.partial(self._answer, target.name))
+
+    def _answer(self, node: str, command: Command) -> Result:
+        key, results = command.key.removesuffix(AFTER_LOAD).removesuffix(EARLIER), self.readings[node]
+        self.asked[node][key] = replace(command, key=key)
+        if command.key.endswith(EARLIER):
+            self.windowed[node].add(key)
+        if found := results.get(command.key) or results.get(key):
+            return found
+        if command.follows:
+            return Result(exit_code=0)
+        self.unanswered.add(node)
+        return failed("not-run", f"{command.tool} was not run: watch needs a check's commands to stay the same")
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _shared_misses(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterato
         for outcome in measured[kind, check]:
             held[repr(hosts[outcome.test.node].thresholds.value(threshold))].add(outcome.test.node)
         for nodes in held.values():
-            while shared := _widest(hosts, misses, nodes, kind, threshold):
+            while shared := _widest(hosts, misses, nodes, kind, threshold, len(measured[kind, check])):
                 yield shared
                 misses = _without(misses, shared.findings)
         if ordinary := _ordinary(hosts, misses, measured[kind, check]):
@@ -87,13 +87,15 @@ def _shared_misses(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterato
             yield _Shared(ordinary, summary, "like nodes measure about the same, so check the threshold")
 
 
-def _widest(hosts: Mapping[str, Host], misses: _Misses, nodes: set[str], kind: str, threshold: str) -> _Shared | None:
+def _widest(
+    hosts: Mapping[str, Host], misses: _Misses, nodes: set[str], kind: str, threshold: str, like: int
+) -> _Shared | None:
     """The whole fleet or the one group that explains the most misses. Of equals, the smallest."""
     outlying = threshold.startswith(outliers.PREFIX)
     what = f"lag in {threshold.removeprefix(outliers.PREFIX)}" if outlying else f"miss {threshold} in the same way"
     candidates: list[tuple[int, _Shared]] = []
     own = _among(misses, nodes)
-    most = len(nodes) >= _FEWEST_NODES and len(own) * 2 > len(nodes)
+    most = like >= _FEWEST_NODES and len(own) * 2 > len(nodes)
     if not outlying and most and len(alike := _alike(own)) > 1:
         summary = (
             f"{len(alike)} of {len(nodes)} like nodes ({kind}) {what}, so the set-up or the threshold is the likely "

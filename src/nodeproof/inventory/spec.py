@@ -14,12 +14,25 @@ from nodeproof.model.target import Target
 from nodeproof.model.text import user_path
 
 _FILE_ENDINGS = (".txt", ".csv", ".tsv", ".ini", ".hosts", ".hostfile", ".list", ".lst", ".yaml", ".yml")
+_SOURCE = re.compile(r"(slurm|k8s|hyperpod):(?!\d+$)(.*)")
+
+
+def is_scheduler(spec: str) -> bool:
+    return bool(_SOURCE.match(spec.strip()))
+
+
+def refresh(spec: str, folder: Path, known: list[Target]) -> list[Target]:
+    """An earlier run's nodes. A host file may have changed since, and is not read. A scheduler is asked anew."""
+    if not is_scheduler(spec):
+        return known
+    now = {target.name: target for target in resolve(spec, folder)}
+    return [now.get(target.name, target) for target in known]
 
 
 def resolve(spec: str, folder: Path) -> list[Target]:
     """The nodes that a list or a file names, in its order, each once."""
     spec = spec.strip()
-    if source := re.match(r"(slurm|k8s|hyperpod):(?!\d+$)(.*)", spec):
+    if source := _SOURCE.match(spec):
         # Each source is the module of that name, imported only when it is used.
         listed: list[Target] = importlib.import_module(f"nodeproof.inventory.{source[1]}").nodes(source[2], folder)
         if not listed:

@@ -35,6 +35,8 @@ class Command(Struct, frozen=True, kw_only=True):
     """Load only: code that the node runs afterwards, however the load ended, even if the runner is dead."""
     guard: str = ""
     """Load only: code run before and during the load. If it prints anything, the node is someone else's."""
+    follows: bool = False
+    """For `watch` only: it keeps running, and calls `ring` after each report. It may have an `undo`."""
     by_hand: str = ""
     """A plain command that shows the same without nodeproof, for a ticket."""
     tool: str = ""

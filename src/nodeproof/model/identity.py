@@ -34,6 +34,11 @@ class Identity(Struct, frozen=True, kw_only=True):
     contained: bool = False
 
     @property
+    def settling(self) -> bool:
+        """It has been up so briefly that links and drivers may still be starting."""
+        return 0 < self.uptime < 180
+
+    @property
     def gpus(self) -> list[PciDevice]:
         return [device for device in self.pci if device.vendor == "10de" and device.kind in ("0300", "0302")]
 

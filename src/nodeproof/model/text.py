@@ -12,6 +12,13 @@ _SETTINGS_LIMIT = 32 * 1024 * 1024
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][A-Z0-9]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
+SIGNATURE = {"source": "nodeproof"}
+"""Leads each event, so that a log which holds one is never taken to hold its fault."""
+_TRIGGERS = re.compile(
+    r"NVRM: |(?<=Xid) (?=\()|NEURON_HW_ERR=|\[Hardware Error\]|(?:(?<=_core)|(?<=\be[fn]a)) (?=\d{4}:)"
+)
+_HARMLESS = {"NVRM: ": "", " ": " at ", "NEURON_HW_ERR=": "Neuron error ", "[Hardware Error]": "(hardware error)"}
+
 
 def encoding_of(head: bytes) -> str:
     """The encoding of a file that starts with these bytes."""
@@ -61,6 +68,11 @@ def printable(text: str) -> str:
 def one_line(text: str, limit: int = 300) -> str:
     line = " ".join(uncoloured(text[: limit * 20]).split())
     return printable(line if len(line) <= limit else line[: limit - 3] + "...")
+
+
+def defused(text: str) -> str:
+    """A driver's words, changed so that an agent which scans a node's logs for them does not act on our quotation."""
+    return _TRIGGERS.sub(lambda match: _HARMLESS[match[0]], text)
 
 
 def last_line(text: str) -> str:

@@ -1,5 +1,6 @@
 """Turns the options into a run's settings. Everything that the user gave is checked here, before any connection."""
 
+import dataclasses
 import os
 import secrets
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from nodeproof.clients import aws
 from nodeproof.engine.manifest import Inherited
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines, SavedRun, Simulation, Source
@@ -45,7 +47,9 @@ class Given:
     simulated: bool = False
 
 
-def read(config: pytest.Config, given: Given | None, earlier: Earlier | None) -> Settings:
+def read(
+    config: pytest.Config, given: Given | None, earlier: Earlier | None, retested: list[Target] | None
+) -> Settings:
     option, folder = config.option, config.invocation_params.dir
     for name, why in _REFUSED.items():
         if getattr(option, name, False):
@@ -74,7 +78,7 @@ def read(config: pytest.Config, given: Given | None, earlier: Earlier | None) ->
     instance_type = file.type_name(option.instance_type or "")
     if instance_type and instance_type not in layers.types:
         raise BadInput(f"--instance-type: no profile is called {instance_type!r}{nearest(instance_type, layers.types)}")
-    given = given or _nodes(config, folder, earlier)
+    given = given or _nodes(config, folder, earlier, retested)
     now = time.time()
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{secrets.token_hex(3)}"
     return Settings(
@@ -92,6 +96,7 @@ def read(config: pytest.Config, given: Given | None, earlier: Earlier | None) ->
         gate=gate,
         own_job=os.environ.get("SLURM_JOB_ID", ""),
         longest_command=config.getoption("timeout", None) or 0,
+        ec2_status=option.ec2_status,
         preflight_only=option.preflight,
         max_failures=option.maxfail or 0,
     )
@@ -103,7 +108,7 @@ def _choice(option: str, value: str, choices: Iterable[str]) -> str:
     return value.lower()
 
 
-def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None) -> Given:
+def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None, retested: list[Target] | None) -> Given:
     option = config.option
     if earlier and earlier.use == "rejudge":
         return Given(earlier.asked.targets, SavedRun(earlier.folder), earlier.asked.simulated)
@@ -113,17 +118,27 @@ def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None) -> Give
         return Given(targets, Simulation(simulated), simulated=True)
     if option.sim_fault:
         raise BadInput("--sim-fault needs simulated nodes: --nodes demo, or --nodes sim:TYPE:COUNT")
-    # A host file may have changed since, so an earlier run's own list is used unless --nodes is given again.
-    targets = earlier.asked.targets if earlier and not earlier.nodes_given else spec.resolve(option.nodes, folder)
+    if retested:
+        targets = retested
+    elif earlier and not earlier.nodes_given:
+        targets = spec.refresh(option.nodes, folder, earlier.asked.targets)
+    else:
+        targets = spec.resolve(option.nodes, folder)
     targets = earlier.targets(targets, simulated=False) if earlier else targets
-    user = names.check_user(option.ssh_user) if option.ssh_user else ""
-    ssh_config = option.ssh_config or ""
+    source = machines(option.ssh_config, option.ssh_user, targets, folder)
+    option.ssh_config = source.ssh_config or None
+    if option.ec2_status:
+        aws.require()
+    return Given(targets, dataclasses.replace(source, ec2_status=option.ec2_status))
+
+
+def machines(ssh_config: str | None, ssh_user: str | None, targets: list[Target], folder: Path) -> Machines:
     if ssh_config and ssh_config != "none":
-        ssh_config = option.ssh_config = str(folder / user_path(ssh_config))
+        ssh_config = str(folder / user_path(ssh_config))
         read_settings(Path(ssh_config), "the SSH configuration")
     if any(target.host != LOCAL for target in targets):
-        sshconfig.check(ssh_config)
-    return Given(targets, Machines(ssh_config, user))
+        sshconfig.check(ssh_config or "")
+    return Machines(ssh_config or "", names.check_user(ssh_user) if ssh_user else "")
 
 
 def _check_types(layers: Layers) -> None:

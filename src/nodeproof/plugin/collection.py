@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from nodeproof.engine.runner import Runner
-from nodeproof.engine.sources import SavedFiles
+from nodeproof.engine.sources import SavedFiles, Watched
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput
 from nodeproof.model.record import Test
@@ -57,7 +57,7 @@ class Collection:
         if "nodes" in metafunc.fixturenames:
             carried = runner.settings.inherited.carried
             names = [name for name in runner.hosts if name not in carried] if runner.share == 0 else []
-        if _level(metafunc.definition, tools) > runner.settings.level:
+        if not self._selected(metafunc.definition, tools):
             names = []
         needed = _hardware(metafunc.definition)
         names = [name for name in names if self._applies(runner.hosts[name], needed, tools)] or [_NOBODY]
@@ -85,7 +85,7 @@ class Collection:
         uses = getattr(item, "fixturenames", ())
         name = getattr(getattr(item, "callspec", None), "params", {}).get("node", "")
         level = _level(item, tools)
-        if name == _NOBODY or level > runner.settings.level:
+        if name == _NOBODY or not self._selected(item, tools):
             return None
         if name and name not in runner.hosts:
             raise BadInput("the name `node` is nodeproof's fixture, and cannot be a parameter")
@@ -96,6 +96,15 @@ class Collection:
         item.add_marker(level.value)
         test = Test(item.nodeid, check_name(item), name, cluster="nodes" in uses or not name)
         return Check(item, test, tools, _on_failure(item))
+
+    def _selected(self, item: pytest.Item, tools: list[Tool[Any]]) -> bool:
+        settings = self._runner.settings
+        in_level = _level(item, tools) <= settings.level
+        if not isinstance(settings.source, Watched):
+            return in_level and not item.get_closest_marker("followed")
+        only = settings.source.only
+        wanted = not only or any(tool.evidence_key in only for tool in tools)
+        return wanted and (in_level or bool(item.get_closest_marker("windowed")))
 
     def _applies(self, host: Host, needed: set[str], tools: list[Tool[Any]]) -> bool:
         source = self._runner.settings.source

@@ -15,6 +15,8 @@ from nodeproof.engine import cleanup
 from nodeproof.engine.conclusion import conclude
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
+from nodeproof.engine.sources import Watched
+from nodeproof.model.errors import ServiceError
 from nodeproof.model.record import Record
 from nodeproof.plugin import selection, signals
 from nodeproof.plugin.earlier import Earlier
@@ -78,7 +80,8 @@ class Controller:
             shares = len(parse_tx_spec_config(config))
         evidence = self._files.begin() if self._files else None
         self._coordinator = Coordinator(settings, shares, evidence, self._progress)
-        config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
+        if not isinstance(settings.source, Watched):  # Its pass waits for no node, and it has handlers of its own.
+            config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
         if distributed:
             from nodeproof.plugin.distribution import Distribution
 
@@ -105,6 +108,9 @@ class Controller:
             yield
             if self._files and record:
                 self._files.write_copies()
+                self._files.send_log()
+        except ServiceError as error:
+            _error(f"the log was not sent to CloudWatch: {error}")
         except OSError as error:
             coordinator.fail(f"cannot write the reports: {error}")
         session.exitstatus = self._status(mistake, record)

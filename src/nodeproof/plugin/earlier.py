@@ -18,6 +18,7 @@ from nodeproof.reports import results
 
 _KEPT = (
     *("level", "instance_type", "accept", "expect_nodes", "fail_on", "ssh_config", "ssh_user", "history", "timeout"),
+    "ec2_status",
     *selection.OPTIONS,
 )
 _FIXED = {"level": "--level", **selection.OPTIONS}

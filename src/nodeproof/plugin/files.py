@@ -16,6 +16,7 @@ from nodeproof.model.text import user_path
 from nodeproof.plugin import internals, selection
 from nodeproof.plugin.earlier import Earlier, options_to_keep
 from nodeproof.reports import junit, log, metrics, page, results, summary, tickets
+from nodeproof.reports.cloudwatch import CloudWatch
 from nodeproof.reports.folder import RunFolder
 
 _ROWS = 300
@@ -34,6 +35,7 @@ class Files:
         self._page: Any = None
         self._rows = 0
         self._dropped: Counter[str] = Counter()
+        self._cloudwatch = CloudWatch(option.cloudwatch) if option.cloudwatch else None
         resumed = earlier.folder if earlier and earlier.use == "resume" else None
         chosen = str(resumed) if resumed else option.report_dir
         self.folder = RunFolder(config.invocation_params.dir, chosen, settings.run_id, resumed=bool(resumed))
@@ -82,6 +84,11 @@ class Files:
         log.write(record, concluded.outcomes, folder)
         for report in (junit, metrics, summary, tickets):
             report.write(record, folder)
+
+    def send_log(self) -> None:
+        """Raises `ServiceError`."""
+        if self._cloudwatch:
+            log.send(self.folder.path, self._cloudwatch)
 
     def write_copies(self) -> None:
         """To the places given with `--junitxml` and `--html`."""

@@ -18,6 +18,8 @@ _MARKERS = [
     "basic: a check that runs from --level basic up",
     "deep: a check that runs at --level deep",
     "on_failure(verdict): the verdict that a failed assert gives; inconclusive by default",
+    "windowed: private; `watch` runs this check of two readings too, on the start and the end of its window",
+    "followed: private; only `watch` runs this check",
     *(f"{hardware}: a check for the nodes that should have this hardware" for hardware in HARDWARE),
 ]
 
@@ -37,7 +39,7 @@ def node(request: pytest.FixtureRequest) -> Node:
     subject = request.config.stash[RUNNER].node(request.param)
     if subject.host.unreachable:
         raise Untested(subject.host.unreachable)
-    subject.enter(request.node.nodeid.partition("::")[2])
+    subject.enter(request.node.nodeid.partition("::")[2], windowed=bool(request.node.get_closest_marker("windowed")))
     return subject
 
 

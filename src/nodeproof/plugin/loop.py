@@ -96,7 +96,7 @@ class Loop:
         futures: list[Future[Result]] = []
         # With no load before it, a second reading would pass the checks of what load does.
         spared = stage.when == "load" or (stage.when == "after-load" and not track.loaded)
-        if spared and track.condemned and not track.node.host.from_file:
+        if spared and track.condemned and not (track.node.host.from_file or track.node.host.watched):
             track.withheld |= stage.tools.keys()
         else:
             track.loaded |= stage.when == "load"

@@ -10,7 +10,8 @@ from nodeproof.plugin import internals
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--nodes": {
         "metavar": "SPEC",
-        "help": "the nodes to test: gpu[001-128],ubuntu@10.0.0.5:2222; a file of hosts; local; demo; sim:TYPE:COUNT",
+        "help": "the nodes to test: gpu[001-128],ubuntu@10.0.0.5:2222; a file of hosts; local; slurm:PARTITION; "
+        "k8s:SELECTOR; hyperpod:CLUSTER; demo; sim:TYPE:COUNT",
     },
     "--level": {
         "metavar": "LEVEL",
@@ -41,6 +42,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "the history of real machines (default: reports/history.sqlite); none to use and keep no history",
     },
     "--bug-reports": {"action": "store_true", "help": "save nvidia-bug-report with each condemned GPU node's ticket"},
+    "--cloudwatch": {"metavar": "GROUP", "help": "send the run's log to this log group, in a stream for each node"},
+    "--ec2-status": {"action": "store_true", "help": "ask EC2 for each instance's scheduled events and status checks"},
     "--sim-fault": {
         "metavar": "NODE=FAULT",
         "action": "append",

@@ -12,6 +12,7 @@ import pytest
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import Record
+from nodeproof.model.target import Target
 from nodeproof.plugin import arguments, fixtures
 from nodeproof.plugin.channel import RemoteCoordinator
 from nodeproof.plugin.earlier import Earlier
@@ -31,6 +32,8 @@ class Invocation:
     """The checks to run if the command line names none."""
     added_paths: list[str] = field(default_factory=list)
     rejudged: Path | None = None
+    retested: list[Target] | None = None
+    """With `--retest`: the only nodes to test again."""
     unsaved: bool = False
     """Write no folder and print nothing. Such a run needs neither xdist nor any reporter."""
     record: Record | None = None
@@ -74,7 +77,7 @@ def _start_controller(config: pytest.Config, invocation: Invocation) -> None:
     from nodeproof.plugin.controller import Controller  # Workers have no use for it.
 
     earlier = Earlier.find(config, invocation.rejudged)
-    settings = arguments.read(config, invocation.given, earlier)
+    settings = arguments.read(config, invocation.given, earlier, invocation.retested)
     if earlier and config.args_source != pytest.Config.ArgsSource.ARGS and not invocation.added_paths:
         invocation.default_paths = earlier.paths
     if invocation.default_paths and config.args_source != pytest.Config.ArgsSource.ARGS:

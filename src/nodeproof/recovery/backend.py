@@ -1,26 +1,58 @@
 """What recovery needs of a platform. A back end decides nothing: the state machine does, alike for all of them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
+import msgspec
 from msgspec import Struct
+
+from nodeproof.model.errors import ServiceError
+
+SCHEMA = 1
 
 Action = Literal["reboot", "replace"]
 
 
-class Mark(Struct, frozen=True, kw_only=True):
+class Sent(Struct, frozen=True, array_like=True):
+    """A repair that has been asked for. It stops a second one, even from a machine that has no journal of it."""
+
+    boot_id: str
+    time: int
+
+
+class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Our claim on a node. The platform stores it, so every machine sees it."""
 
-    action: Action
-    time: float
-    """When the node was first marked for this fault, in seconds since the epoch."""
+    action: Action | Literal["maintenance"]
     reason: str = ""
     """One line, for people. A platform may cut it short."""
     part: str = ""
     """The component at fault, such as `GPU 3`. Empty for the node as a whole."""
-    note: str = ""
-    """How far recovery has got: at most 200 of `A-Za-z0-9_.:+-`. A back end stores it and gives it back exactly,
-    since it is what stops a second repair when the journal is lost."""
+    sent: Sent | None = None
+
+
+class Stored(Struct, frozen=True, omit_defaults=True):
+    """All that we keep of a node in its platform."""
+
+    schema: int
+    mark: Mark | None = None
+    counted: int = 0
+    """When it was last counted by the breaker, in seconds since the epoch. This outlives the mark."""
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def decode(cls, text: str, where: str) -> "Stored":
+        """What cannot be read leaves the breaker's count unknown, so it is an error."""
+        try:
+            stored = msgspec.json.decode(text, type=cls) if text else cls(SCHEMA)
+        except msgspec.DecodeError:
+            stored = None
+        if stored is None or stored.schema > SCHEMA:
+            raise ServiceError(f"{where} is damaged, or from a newer nodeproof: remove it, or upgrade")
+        return stored
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -41,48 +73,54 @@ class Member(Struct, frozen=True, kw_only=True):
     """The platform has a reboot or a replacement of it under way."""
     at_rest: bool = False
     """The platform vouches that no request to repair it is pending. One that only queues requests never can."""
-    vacant: bool = False
-    """Its machine has been given up and none will come in its place unasked, so there is nothing to check again."""
 
 
 class Survey(Struct, frozen=True):
-    members: tuple[Member, ...]
-    """The whole fleet, whether in service or not."""
-    marked: Mapping[str, float] = {}
-    """When we last marked each node, for the breaker. Where the platform lets us keep that, it includes nodes that
-    have since been restored or replaced."""
+    members: dict[str, Member]
+    """The whole fleet, whether in service or not. A machine that has been given up is not in it."""
+    counted: dict[str, int]
+    """For the breaker. It includes nodes that have since been restored or replaced."""
 
 
-class Backend(Protocol):
+class Backend(ABC):
     """Every method may raise `ServiceError`, and has a deadline. All but `repair` are harmless to repeat."""
 
     name: str
+    schedules = True
+    """It knows what runs on its nodes. If not, the node itself is asked."""
 
+    @abstractmethod
     def survey(self) -> Survey:
         """Only reads."""
 
-    def mark(self, member: Member, mark: Mark, *, drain_by: float | None) -> None:
-        """Keep new work off the node, and leave running work alone. Called again to escalate, and as a heartbeat.
+    @abstractmethod
+    def count(self, member: Member, when: int) -> None:
+        """Store `Stored.counted`, and change nothing else."""
 
-        `drain_by` is when the work must have left. None means that no repair will follow from us.
-        """
+    @abstractmethod
+    def mark(self, member: Member, mark: Mark, evict_at: float | None = None) -> None:
+        """Keep new work off the node, and leave running work alone. Called again whenever the mark changes."""
 
     def drain(self, member: Member) -> str:
         """Ask the node's work to leave, without waiting. Gives what still holds it, or nothing once it is empty."""
+        return ""
 
+    @abstractmethod
     def repair(self, members: Sequence[Member], action: Action) -> Mapping[str, str]:
         """Start it on these drained nodes, without waiting. Gives the nodes on which it certainly did not start, by
         name, each with the reason. After a `ServiceError`, it may have started on any of them.
         """
 
-    def successor(self, member: Member, survey: Survey) -> Member | None:
-        """The node that now stands where this one stood when it was sent for repair. None if there is none, yet."""
-
+    @abstractmethod
     def restore(self, member: Member) -> None:
         """Take away our own marks, and nobody else's."""
 
-    def fail(self, member: Member, why: str) -> None:
-        """Show that recovery has given up. The node stays out of service."""
+    @abstractmethod
+    def means(self, member: Member, action: Action) -> str:
+        """How it repairs this node, for the plan. Empty if it cannot."""
 
-    def describe(self, step: Literal["mark", "reboot", "replace"]) -> str:
-        """What the step does on this platform, for the plan. Empty for a repair that it cannot do."""
+    def show(self, member: Member, message: str, *, failed: bool = False) -> None:  # noqa: B027
+        """Tell the platform's users how recovery is going, where it has a place for that."""
+
+    def beat(self, member: Member) -> None:  # noqa: B027
+        """Show that the mark still holds, where the platform expects that."""

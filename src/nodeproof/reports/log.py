@@ -1,7 +1,9 @@
 """`log.jsonl`: a line for each check and node, with the fields of HyperPod's health check logs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -9,6 +11,7 @@ import msgspec
 from nodeproof.model.record import Outcome, Record
 from nodeproof.model.text import timestamp
 from nodeproof.model.verdict import Verdict
+from nodeproof.reports.cloudwatch import CloudWatch, Event
 from nodeproof.reports.folder import write_whole
 
 
@@ -32,3 +35,13 @@ def write(record: Record, outcomes: Sequence[Outcome], folder: Path) -> None:
             }
         )
     write_whole(folder / "log.jsonl", msgspec.json.Encoder().encode_lines(lines))
+
+
+def send(folder: Path, cloudwatch: CloudWatch) -> None:
+    """A stream for each node. After the first failure, no more are begun."""
+    now = time.time()
+    streams: dict[str, list[Event]] = defaultdict(list)
+    for line in (folder / "log.jsonl").read_bytes().splitlines():
+        streams[msgspec.json.decode(line)["node"] or "fleet"].append((now, line.decode()))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(cloudwatch.send, streams, streams.values()))

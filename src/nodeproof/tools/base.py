@@ -19,9 +19,11 @@ from nodeproof.thresholds.schema import Thresholds
 
 Facts = TypeVar("Facts")
 
-HARDWARE = ("gpu", "nvlink", "efa", "infiniband", "neuron")
+HARDWARE = ("gpu", "nvlink", "efa", "infiniband", "neuron", "ec2")
 AFTER_LOAD = "@after-load"
 """Ends the key of a read that follows load."""
+EARLIER = "@earlier"
+"""In `watch`, ends the key of a read from the start of the window."""
 
 # What bash, dash, sudo and env print. In a pipeline, the exit status would not show it.
 _NOT_RUN = re.compile(
@@ -48,6 +50,13 @@ class Host(Struct, frozen=True, kw_only=True):
     """Why discovery failed."""
     from_file: bool = False
     """It is a file of saved output, which shows only part of a node and nothing of its identity."""
+    watched: bool = False
+    """`watch` reads it again and again. It gets no load, and its counters are judged by their rise alone."""
+
+    @property
+    def span(self) -> str:
+        """The time between a check's two readings, for its messages."""
+        return "within the last hour" if self.watched else "under load"
 
     @property
     def name(self) -> str:

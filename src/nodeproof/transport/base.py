@@ -59,5 +59,7 @@ class Context:
     run_id: str
     halt: threading.Event = field(default_factory=threading.Event)
     """Once it is set, every wait ends."""
+    patience: float = 90
+    """Seconds to wait for a node that has answered before, and now does not."""
     answered: set[str] = field(default_factory=set)
     """The nodes that have answered in this run. One of them that falls silent is waited for."""

@@ -79,7 +79,9 @@ class LocalLink:
     awaited = False
 
     def start(self, script: bytes) -> Stream:
-        return ProcessStream(["/bin/sh"], script)
+        # In a privileged pod that shares the host's processes, the node is outside the container.
+        enter = ["nsenter", "--target=1", "--all"] if os.environ.get("NODEPROOF_ENTER_HOST") == "1" else []
+        return ProcessStream([*enter, "/bin/sh"], script)
 
     def close(self) -> None:
         """There is no connection."""

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from msgspec.structs import replace
 
@@ -25,8 +25,6 @@ _ATTEMPTS = 8
 """At a first connection that the server drops."""
 _SENDINGS = 3
 """Of a script whose connection keeps being cut."""
-_PATIENCE_SECONDS = 90
-"""The wait for a node that has answered before, and now does not."""
 _OUTAGE_SECONDS = 600
 """The longest wait for a node that went away while it ran a job."""
 _WINDING_UP_SECONDS = 180
@@ -35,7 +33,7 @@ _LONGEST_ABSENCE_SECONDS = 30
 """Between looks at a job, where there are too few open files to stay connected."""
 _TIMED_OUT = (124, 137)
 
-_READS = source("reads.sh")
+_READS, _FOLLOW = source("reads.sh"), source("follow.sh")
 _FIND, _ATTACH, _DISCARD = (source(f"job_{part}.sh") for part in ("find", "attach", "discard"))
 _WRAPPER = source("job_wrapper.sh")
 _STOPPED = failed("stopped", "the run was stopped")
@@ -114,9 +112,21 @@ class RemoteShell:
             if self._halt.wait(pause):
                 return _STOPPED
             # A node that comes back only to cut the connection again must not be followed for ever.
-            until = min(began + longest + _PATIENCE_SECONDS, last_heard + _OUTAGE_SECONDS)
+            until = min(began + longest + self._context.patience, last_heard + _OUTAGE_SECONDS)
             if trouble and (time.monotonic() > until if began else cuts >= _ATTEMPTS):
                 return failed("lost", f"lost the node while it ran {command.tool}: {trouble}")
+
+    def follow(self, command: Command, stop: threading.Event) -> Iterator[Result]:
+        """Each report of a command that keeps running, until it ends or the connection does."""
+        script = assign(script=command.script, undo=command.undo, seconds=f"{command.timeout:.0f}") + _FOLLOW
+        try:
+            frames, boot_id = self._open(script, stop, patient=False)
+        except LinkError:
+            return
+        with closing(frames), suppress(Broken):
+            while not self._link.awaited:  # Where connections are rationed, none can be kept.
+                frame = frames.next(command.timeout + _SILENCE_SECONDS, stop)
+                yield Result(exit_code=0, stdout=_text(frame.stdout), boot_id=boot_id, started=time.time())
 
     def discard(self, command: Command) -> bool:
         script = assign(job=self._job(command), run=self._context.run_id) + _FIND + _DISCARD
@@ -149,7 +159,7 @@ class RemoteShell:
             try:
                 return self._greet(script, halt)
             except LinkError as error:
-                attempt, until = attempt + 1, until or time.monotonic() + _PATIENCE_SECONDS
+                attempt, until = attempt + 1, until or time.monotonic() + self._context.patience
                 # A node that has answered before may only be restarting its sshd, or be behind a switch that is.
                 expected = patient and self._reached and time.monotonic() < until and not self._halt.is_set()
                 if not expected and attempt >= (_ATTEMPTS if error.transient else 3 if self._reached else 1):

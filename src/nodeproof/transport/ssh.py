@@ -29,6 +29,7 @@ class SshLink:
     def start(self, script: bytes) -> Stream:
         with self._lock:
             if self._link is None:
+                self._target = self._config().settle(self._target)
                 self._options = self._config().options(self._target)
                 self._link = self._fabric() if fabric.suits(self._options, self._config().defaults) else self._openssh()
             try:

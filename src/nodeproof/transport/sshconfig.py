@@ -10,6 +10,8 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nodeproof.model.errors import BadInput
 from nodeproof.model.target import Target
 from nodeproof.model.text import last_line, one_line
@@ -68,8 +70,15 @@ class SshConfig:
             *("-F", str(self._file), "-T"),
             *(("-l", user) if user else ()),
             *(("-p", str(target.port)) if target.port else ()),
+            *(("-o", f"HostName={target.address.replace('%', '%%')}") if target.address else ()),
+            *(word for option in target.ssh_options for word in ("-o", option)),
             *("--", target.host),
         ]
+
+    def settle(self, target: Target) -> Target:
+        """Without its scheduler's address, if the user's configuration has another."""
+        plain = replace(target, address="")
+        return target if target.address and self.options(plain)["hostname"] == [target.host.lower()] else plain
 
     def options(self, target: Target) -> Options:
         try:

@@ -13,54 +13,14 @@ if [ -n "$only" ]; then
     set -- "$@" -i "$ids"
 fi
 
-# Health watches belong to a group, so a group of our own leaves other agents' watches as they are.
-new_group() {
-    ask group -c "nodeproof-$$-$1" $2 | tee -a groups | sed -n 's/.*with a group ID of \([0-9][0-9]*\).*/\1/p'
-}
-
-# A policy belongs to the GPU, whatever the group. So ours is set only where there is none.
-set_policy() {
-    current=$(ask policy -g "$all" --get -v)
-    conditions=$(echo "$current" | grep 'Violation conditions') || { echo "error=$(last "$current")"; return; }
-    if echo "$conditions" | grep -qv '| None  *|'; then
-        echo owner=other
-        return
-    fi
-    echo "$all" >policy-group
-    if said=$(ask policy -g "$all" --set 0,0 -e -p -n -x -M "$pages" -T "$celsius" ${watts:+-P "$watts"}); then
-        ask policy -g "$all" --get -v >policy-read && mv policy-read policy-set
-    else
-        echo "error=$(echo "$said" | head -n 1)"
-    fi
-}
-
-# A notice does not name its GPU, so each GPU has a listener of its own.
-listen() {
-    echo "began=$(date '+%a %b %e %T %Y')"
-    for gpu in $(sed -n '/NvSwitch/q; s/^| *\([0-9][0-9]*\) *| Name:.*/\1/p' discovery); do
-        case ,${ids:-$gpu}, in *,"$gpu",*) ;; *) continue ;; esac
-        group=$(new_group "$gpu" "-a $gpu")
-        [ -n "$group" ] || { echo "error=$(last "$(cat groups)")"; return; }
-        dcgmi policy -g "$group" --reg </dev/null >"listener-$gpu" 2>&1 &
-        listeners="$listeners $gpu:$!"
-    done
-}
-
 listeners='' watcher=''
-if [ -n "$ids" ]; then all=$(new_group all "-a $ids"); else all=$(new_group all --default); fi
-watts=$(awk -F', ' -v share="$power_share" '$3 + 0 > most {most = $3 + 0} END {if (most) printf "%d", most * share / 100}' gpus)
-echo "watts=$watts" >>policy
+start_listening
 if [ -z "$all" ]; then
     last "$(cat groups)" >health
-    echo "error=$(cat health)" >>policy
-else
-    if ask health -g "$all" -s a >health; then
-        # A look covers only the last minute.
-        while sleep 60; do ask health -g "$all" -c -j; done </dev/null >health-earlier 2>&1 &
-        watcher=$!
-    fi
-    set_policy >>policy
-    listen >>policy
+elif ask health -g "$all" -s a >health; then
+    # A look covers only the last minute.
+    while sleep 60; do ask health -g "$all" -c -j; done </dev/null >health-earlier 2>&1 &
+    watcher=$!
 fi
 
 IFS=. read -r began _ </proc/uptime

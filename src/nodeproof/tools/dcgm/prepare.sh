@@ -1,10 +1,6 @@
 # Gives the diagnostic what it needs: Fabric Manager, persistence mode and a host engine.
 : >changes
 
-ask() {
-    timeout -k 2 30 dcgmi "$@" 2>&1
-}
-
 start_unit() {
     state=$(unit_state "$1")
     case $state in inactive | failed) ;; *) return 1 ;; esac

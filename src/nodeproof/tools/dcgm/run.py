@@ -69,19 +69,44 @@ def has_switches(host: Host) -> bool:
     return bool(host.identity.nvswitches or nvlink.switches or ((gpu.count or 0) >= 8 and (nvlink.links or 0) >= 18))
 
 
+def _common(host: Host) -> str:
+    return "".join(program.locate(host) for program in _HELPERS) + _shell("common")
+
+
+def _with_policy(host: Host) -> str:
+    dcgm = host.thresholds.dcgm
+    limits = f"pages={dcgm.retired_pages - 1} celsius={dcgm.temperature} power_share={dcgm.power}\n"
+    return limits + _common(host) + _shell("policy")
+
+
+def _undo(host: Host) -> str:
+    return _DCGMI.locate(host) + _common(host) + _shell("undo")
+
+
+def _listening(host: Host) -> Command:
+    """It starts afresh each hour, which bounds its files and lets a passing violation clear."""
+    script = _DCGMI.require(host) + _with_policy(host) + _shell("listen")
+    return Command(script=script, undo=_undo(host), follows=True, timeout=3600)
+
+
+def _heard(result: Result) -> DcgmRun:
+    parts = sections(completed(result).stdout)
+    version = re.search(r"^version=(.*)", parts.get("policy", ""), re.MULTILINE)
+    policy = _policy(parts, version[1]) if version else None
+    return DcgmRun(None, None, policy, gpus=_gpus(parts.get("discovery", "")))
+
+
 def _command(host: Host, level: int) -> Command:
     dcgm = host.thresholds.dcgm
     diag = ["dcgmi", "diag", "-r", str(level), *(["-p", dcgm.parameters] if dcgm.parameters else [])]
     settings = (
         f"set -- {shlex.join(diag)}\n"
-        f"level={level} switches={int(has_switches(host))} pages={dcgm.retired_pages - 1} "
-        f"celsius={dcgm.temperature} power_share={dcgm.power} contained={int(host.identity.contained)}\n"
+        f"level={level} switches={int(has_switches(host))} contained={int(host.identity.contained)}\n"
         f"only={shlex.quote(','.join(host.target.gpus))}\n"
     )
-    common = "".join(program.locate(host) for program in _HELPERS) + _shell("common")
     return Command(
-        script=_DCGMI.require(host) + settings + common + _shell("prepare") + _shell("diagnose"),
-        undo=_DCGMI.locate(host) + common + _shell("undo"),
+        script=_DCGMI.require(host) + settings + _with_policy(host) + _shell("prepare") + _shell("diagnose"),
+        undo=_undo(host),
         by_hand=shlex.join(diag),
         seconds=min(_USUAL_SECONDS[level], dcgm.timeout or _USUAL_SECONDS[level]),
         timeout=dcgm.timeout or 2 * _USUAL_SECONDS[level] + _SET_UP_SECONDS,
@@ -169,3 +194,4 @@ BASIC = Tool(
 DEEP = Tool(
     "dcgm-deep", lambda host: _command(host, host.thresholds.dcgm.deep_level), parse, when="load", level=Level.DEEP
 )
+LISTENER = Tool("dcgm-listener", _listening, _heard)

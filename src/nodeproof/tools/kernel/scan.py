@@ -22,6 +22,7 @@ _SIGNS = Words([*_MARKS, " kernel: ", "Kernel panic - ", "soft lockup - ", "hard
 _BOOT = re.compile(r"Linux version \d")
 _JOURNAL_BOOT = re.compile(r"-- (?:Boot [0-9a-f]{32}|Reboot) --")
 _MICROSECONDS = re.compile(r"\d[.,]\d{6}|\d,[-c+][,;]|\d\d:\d\d")
+_OUR_EVENT = re.compile(r'"source\\?": ?\\?"nodeproof')
 _SAMPLE = 200_000
 
 
@@ -84,6 +85,8 @@ class Scan:
         take = self._boots.take if self._newest_first is None else self._newest_first.append
         for line in _WANTED.lines_in(block):
             line = line.rstrip("\n")
+            if _OUR_EVENT.search(line):
+                continue
             for entry in [parse_line(line[:LONGEST])] if _JOURNAL_BOOT.match(line) else messages_in(line):
                 take(entry)
 

@@ -1,0 +1,201 @@
+"""`nodeproof watch`."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from nodeproof.cli import recovery_options
+from nodeproof.cli.launch import quietly
+from nodeproof.engine.manifest import BUILT_IN
+from nodeproof.engine.sources import Machines, Watched
+from nodeproof.inventory import spec
+from nodeproof.model import shipped
+from nodeproof.model.errors import BadInput, ServiceError
+from nodeproof.model.record import Record
+from nodeproof.model.target import LOCAL, Target
+from nodeproof.model.text import counted, defused, one_line, timestamp
+from nodeproof.plugin.arguments import Given, machines
+from nodeproof.plugin.start import Invocation
+from nodeproof.recovery import backends
+from nodeproof.sim import fleet
+from nodeproof.transport.base import Context
+from nodeproof.watch import outputs
+from nodeproof.watch.faults import verdict_of
+from nodeproof.watch.handover import Handover, Terms
+from nodeproof.watch.metrics import Metrics
+from nodeproof.watch.store import Store
+from nodeproof.watch.watcher import Watcher
+
+_FILE = click.Path(path_type=Path, resolve_path=True)
+_RELIST_SECONDS = 600
+_PATIENCE_SECONDS = 5
+"""For a node that stops answering, before it is reported."""
+
+
+@dataclass(frozen=True)
+class _Checks:
+    site: Sequence[Path]
+    thresholds: Path | None
+    instance_type: str | None
+
+    def judge(self, targets: Sequence[Target], source: Watched) -> Record:
+        options = {"--thresholds": self.thresholds, "--instance-type": self.instance_type}
+        arguments = ["--nodes=watched", "--level=passive", *(f"{o}={value}" for o, value in options.items() if value)]
+        paths = list(map(str, self.site))
+        invocation = Invocation(Given(list(targets), source), [str(shipped.CHECKS)], paths, unsaved=True)
+        return quietly(arguments, invocation)
+
+
+@click.command()
+@click.option("--nodes", required=True, metavar="SPEC", help="local, or any real nodes that `nodeproof run` takes.")
+@click.option("--interval", type=click.FloatRange(0.01, 86400), default=120, metavar="SECONDS", help="Default: 120.")
+@click.option("--once", is_flag=True, help="Make one pass. Exit with 1 unless every node is accepted.")
+@click.option("--state-dir", type=_FILE, default="reports/watch", metavar="DIR", help="Default: reports/watch.")
+@click.option("--events", type=click.Path(path_type=Path), metavar="FILE", help="In place of standard output.")
+@click.option("--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1.")
+@click.option("--metrics-file", type=_FILE, metavar="FILE", help="Write them for the textfile collector.")
+@click.option("--webhook", envvar="NODEPROOF_WEBHOOK", metavar="URL", help="POST each event. Or: $NODEPROOF_WEBHOOK.")
+@click.option("--cloudwatch", metavar="GROUP", help="Send events to this log group, in a stream for each node.")
+@click.option("--checks", type=_FILE, multiple=True, metavar="DIR", help="A site's checks, as well. Repeatable.")
+@click.option("--thresholds", type=_FILE, metavar="FILE", help="A file to lay over the shipped thresholds.")
+@click.option("--instance-type", metavar="TYPE", help="The hardware profile, for nodes that cannot tell it.")
+@click.option("--ssh-config", metavar="FILE", help="As ssh -F.")
+@click.option("--ssh-user", metavar="USER", help="As ssh -l.")
+@click.option("--recover", is_flag=True, help="Hand condemned nodes to `nodeproof recover`, with the options below.")
+@recovery_options.recovery_options
+def watch(nodes: str, interval: float, once: bool, state_dir: Path, **given: Any) -> int:
+    """Repeat the passive checks and follow the kernel log, with an event when a fault starts, worsens or clears."""
+    if given["recover"] != bool(given["backend"]) or (recovery_options.arguments(given) and not given["recover"]):
+        raise BadInput("--recover needs --with, and recovery's options need --recover")
+    if not interval > 0:
+        raise BadInput(f"--interval takes a number of seconds, not {interval}")
+    targets, notice = _targets(nodes), _notices()
+    source = machines(given["ssh_config"], given["ssh_user"], targets, Path.cwd())
+    checks = _Checks(given["checks"], given["thresholds"], given["instance_type"])
+    checks.judge(targets[:1], Watched({targets[0].name: {}}, frozenset({"nothing"})))  # Refuses bad checks at once.
+    chosen = [outputs.to_file(given["events"])]
+    chosen += [outputs.to_webhook(given["webhook"])] if given["webhook"] else []
+    chosen += [outputs.to_cloudwatch(given["cloudwatch"])] if given["cloudwatch"] else []
+    store, context = Store(state_dir), Context("watch", patience=_PATIENCE_SECONDS)
+    handover = _handover(state_dir, nodes, source, checks, given, notice) if given["recover"] else None
+    with contextlib.ExitStack() as stack:
+        watcher = Watcher(stack.enter_context(source.open(context, 1)), store, checks.judge, notice, follows=not once)
+        stack.callback(watcher.close)
+        stack.callback(context.halt.set)
+        if handover:
+            stack.callback(handover.close)
+        couriers = [outputs.Courier(store, output, notice) for output in chosen]
+        metrics = Metrics(lambda: watcher.nodes, lambda: {one.name: store.backlog(one.name) for one in couriers})
+        if given["metrics"]:
+            metrics.serve(given["metrics"])
+
+        def publish() -> None:
+            for courier in couriers:
+                courier.wake()
+            if given["metrics_file"]:
+                metrics.write(given["metrics_file"])
+
+        stop = _on_signal(watcher)
+        watcher.watch(targets)
+        try:
+            publish()
+        except OSError as error:
+            raise BadInput(f"cannot write metrics to {given['metrics_file']}: {error.strerror}") from None
+        if not once:
+            notice(f"watching {counted(len(targets), 'node')}, every {interval:g} s")
+        _loop(watcher, nodes, None if once else interval, stop, publish, handover, notice)
+        deadline = time.monotonic() + (3 if stop.is_set() else 60)
+        for courier in couriers:
+            courier.flush(deadline)
+        publish()
+        if handover and not stop.is_set():
+            handover.update(watcher.nodes)
+            handover.wait(stop)
+        accepted = all(node.judged and verdict_of(node.faults).accepted for node in watcher.nodes.values())
+    return 2 if stop.is_set() else int(not accepted)
+
+
+def _loop(
+    watcher: Watcher,
+    nodes: str,
+    interval: float | None,
+    stop: threading.Event,
+    publish: Callable[[], None],
+    handover: Handover | None,
+    notice: Callable[[str], None],
+) -> None:
+    """With no `interval`, until every node has been judged once."""
+    next_poll, next_listing = time.monotonic() + (interval or 1e9), time.monotonic() + _RELIST_SECONDS
+    listing: Future[list[Target]] | None = None
+    lister = ThreadPoolExecutor(1)
+    watcher.poll()
+    while not stop.is_set() and (interval or not watcher.idle):
+        judged = watcher.step(min(next_poll - time.monotonic(), 30))
+        try:
+            if judged:
+                publish()
+            if handover and interval:
+                handover.update(watcher.nodes)
+            if listing and listing.done():
+                done, listing = listing, None
+                watcher.watch(done.result())
+        except (OSError, BadInput, ServiceError) as error:
+            notice(str(error))
+        if interval and time.monotonic() >= next_poll:
+            next_poll = time.monotonic() + interval
+            watcher.poll()
+        if time.monotonic() >= next_listing and spec.is_scheduler(nodes) and not listing:
+            next_listing, listing = time.monotonic() + _RELIST_SECONDS, lister.submit(_targets, nodes)
+
+
+def _targets(nodes: str) -> list[Target]:
+    """This machine goes by its host name, since its events are read elsewhere."""
+    if fleet.is_simulated(nodes):
+        raise BadInput("watch needs real nodes: nothing ever changes on a simulated one")
+    listed = spec.resolve(nodes, Path.cwd())
+    return [replace(target, name=os.uname().nodename) if target.name == LOCAL else target for target in listed]
+
+
+def _handover(
+    state_dir: Path, nodes: str, source: Machines, checks: _Checks, given: dict[str, Any], notice: Callable[[str], None]
+) -> Handover:
+    options = {"nodes": nodes, "ssh_config": source.ssh_config, "ssh_user": source.ssh_user}
+    terms = Terms(
+        recovery_options.arguments(given),
+        options | {"instance_type": checks.instance_type},
+        checks.thresholds,
+        [f"{BUILT_IN}checks", *map(str, checks.site)],
+    )
+    return Handover(state_dir / "runs", terms, backends.connect(recovery_options.choice(given), nodes), notice)
+
+
+def _notices() -> Callable[[str], None]:
+    stderr = os.dup(2)  # pytest takes descriptor 2 over during a pass.
+
+    def notice(message: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(stderr, f"{timestamp(time.time())} {defused(one_line(message, 1000))}\n".encode())
+
+    return notice
+
+
+def _on_signal(watcher: Watcher) -> threading.Event:
+    stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        stop.set()
+        watcher.interrupt()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return stop

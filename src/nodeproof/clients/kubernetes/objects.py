@@ -1,0 +1,154 @@
+"""The fields of Kubernetes' objects that nodeproof reads."""
+
+import re
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, field
+
+Item = TypeVar("Item")
+
+CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+ACCELERATORS = ("nvidia.com/", "aws.amazon.com/neuron", "amd.com/gpu")
+"""How the names of their resources start."""
+
+
+class _Object(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Owner(_Object, frozen=True):
+    kind: str = ""
+    controller: bool = False
+
+
+class Metadata(_Object, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: datetime | None = None
+    """For a pod, the end of its grace period."""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Condition(_Object, frozen=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_heartbeat_time: datetime | None = None
+    last_transition_time: datetime | None = None
+
+
+class Address(_Object, frozen=True):
+    type: str
+    address: str
+
+
+class NodeInfo(_Object, frozen=True):
+    boot_id: str = field(default="", name="bootID")
+
+
+class NodeStatus(_Object, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    node_info: NodeInfo = NodeInfo()
+
+
+class NodeSpec(_Object, frozen=True):
+    provider_id: str = field(default="", name="providerID")
+    unschedulable: bool = False
+    taints: tuple[dict[str, Any], ...] = ()
+    """Whole, since other owners' must be written back as they are."""
+
+
+class Node(_Object, frozen=True):
+    metadata: Metadata
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def control_plane(self) -> bool:
+        return any(label in self.metadata.labels for label in CONTROL_PLANE)
+
+    @property
+    def instance_id(self) -> str:
+        """From `aws:///ZONE/i-...`, or HyperPod's `aws:///ZONE/sagemaker/cluster/hyperpod-CLUSTER-i-...`."""
+        found = re.fullmatch(r"aws://.*[/-](i-[0-9a-f]{8,17})", self.spec.provider_id)
+        return found[1] if found else ""
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+
+
+class Resources(_Object, frozen=True):
+    limits: dict[str, str] = {}
+    """The server wants a limit for any device that is asked for."""
+
+
+class Container(_Object, frozen=True):
+    resources: Resources = Resources()
+
+
+class PodSpec(_Object, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resource_claims: tuple[dict[str, Any], ...] = ()
+
+
+class Pod(_Object, frozen=True):
+    metadata: Metadata
+    spec: PodSpec = PodSpec()
+
+    @property
+    def name(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def stays(self) -> bool:
+        """It belongs to the node, and would come straight back: a DaemonSet's pod, or the mirror of a static one."""
+        daemon = any(owner.controller and owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
+        return daemon or "kubernetes.io/config.mirror" in self.metadata.annotations
+
+    @property
+    def devices(self) -> list[str]:
+        """The kinds of accelerator that it holds. A claim does not say what it is for, so any counts."""
+        containers = (*self.spec.containers, *self.spec.init_containers)
+        asked = {name for one in containers for name, count in one.resources.limits.items() if count != "0"}
+        claims = ["a resource claim"] if self.spec.resource_claims else []
+        return sorted(name for name in asked if name.startswith(ACCELERATORS)) + claims
+
+
+class ConfigMap(_Object, frozen=True):
+    metadata: Metadata
+    data: dict[str, str] = {}
+
+
+class Continuation(_Object, frozen=True):
+    next: str = field(default="", name="continue")
+
+
+class Page(Struct, Generic[Item], frozen=True):
+    items: list[Item] | None
+    metadata: Continuation = Continuation()
+
+
+class Cause(_Object, frozen=True):
+    message: str = ""
+
+
+class Details(_Object, frozen=True):
+    causes: tuple[Cause, ...] = ()
+
+
+class Status(_Object, frozen=True):
+    message: str
+    details: Details = Details()

@@ -1,0 +1,130 @@
+"""Slurm through its own commands. Arguments go as a list, so no text meets a shell."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from nodeproof.model.errors import ServiceError
+from nodeproof.model.text import last_line
+
+SECONDS = 30.0
+_FOLDERS = ("/opt/slurm/bin", "/usr/local/bin", "/usr/bin")
+"""Slurm gives its prologs no PATH."""
+_FIELD = re.compile(r"(?<!\S)(\w+)=(\S*)")
+_FREE_TEXT = re.compile(r"^ +(Reason|Comment|Extra|OS)=(.*)$", re.MULTILINE)
+_SIGNATURE = re.compile(r" \[[^\[\]]*@[^\[\]]*\]$")
+
+
+@dataclass(frozen=True)
+class SlurmNode:
+    name: str
+    hostname: str
+    address: str
+    states: frozenset[str]
+    """Such as IDLE and DRAIN."""
+    partitions: tuple[str, ...]
+    reason: str
+    comment: str
+
+    @property
+    def rebooting(self) -> bool:
+        return any(state.startswith("REBOOT") for state in self.states)
+
+    @property
+    def out_of_service(self) -> bool:
+        return bool(self.states & {"DOWN", "DRAIN", "FAIL"})
+
+
+def run(program: str, *arguments: str) -> str:
+    path = shutil.which(program, path=os.pathsep.join(filter(None, [os.environ.get("PATH"), *_FOLDERS])))
+    if path is None:
+        raise ServiceError(f"{program} was not found: run this on a Slurm login node, or put it on the PATH")
+    # These change what the commands list, and how.
+    formats = ("SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(formats)}
+    what = " ".join([program, *arguments[:3]])
+    try:
+        done = subprocess.run(
+            [path, *arguments],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise ServiceError(f"{what} got no answer in {SECONDS:.0f} s") from None
+    except OSError as error:
+        raise ServiceError(f"cannot run {path}: {error.strerror}") from None
+    if done.returncode:
+        raise Refused(f"{what} failed: {last_line(done.stderr or done.stdout)}")
+    return done.stdout
+
+
+class Refused(ServiceError):
+    """The command ended with an error."""
+
+    @property
+    def certain(self) -> bool:
+        """After a fault of the connection, the controller may have acted all the same."""
+        return not re.search(r"timed out|Zero Bytes|Communication|Connection|Transport", str(self))
+
+
+def nodes() -> list[SlurmNode]:
+    return parse_nodes(run("scontrol", "--all", "show", "node"))
+
+
+def node(name: str) -> SlurmNode:
+    return parse_nodes(run("scontrol", "show", "node", name))[0]
+
+
+def parse_nodes(text: str) -> list[SlurmNode]:
+    found = []
+    for record in re.split(r"^(?=NodeName=)", text, flags=re.MULTILINE)[1:]:
+        free = dict(_FREE_TEXT.findall(record))
+        fields = dict(reversed(_FIELD.findall(_FREE_TEXT.sub("", record))))
+        name, state = fields["NodeName"], fields.get("State", "")
+        # Before 21.08, a sign stood for these flags.
+        signs = {"*": "NOT_RESPONDING", "~": "POWERED_DOWN", "@": "REBOOT_REQUESTED", "^": "REBOOT_ISSUED"}
+        states = {*re.findall(r"[A-Z_]+", state), *(flag for sign, flag in signs.items() if sign in state)}
+        found.append(
+            SlurmNode(
+                name=name,
+                hostname=fields.get("NodeHostName") or name,
+                address=fields.get("NodeAddr") or name,
+                states=frozenset(states),
+                partitions=tuple(filter(None, fields.get("Partitions", "").split(","))),
+                reason=_SIGNATURE.sub("", free.get("Reason", "").rstrip()),
+                comment=free.get("Comment", "").removeprefix("(null)").rstrip(),
+            )
+        )
+    return found
+
+
+def configuration() -> dict[str, str]:
+    return dict(re.findall(r"^(\S+) += (.*)$", run("scontrol", "show", "config"), re.MULTILINE))
+
+
+def controllers(settings: dict[str, str], listed: list[SlurmNode]) -> set[str]:
+    """The nodes on which slurmctld runs. A host name that several nodes share, as on a test bed, names none."""
+    hosts = {value.partition("(")[0].partition(".")[0] for key, value in settings.items() if "SlurmctldHost" in key}
+    found = {node.name for node in listed if node.name in hosts}
+    for host in hosts - {"localhost"}:
+        there = [node.name for node in listed if node.hostname.partition(".")[0] == host]
+        found.update(there if len(there) == 1 else ())
+    return found
+
+
+def jobs_on(node: str) -> list[str]:
+    states = "--states=running,suspended,configuring,completing"
+    return run("squeue", "--all", "--noheader", f"--nodelist={node}", states, "--format=%A").split()
+
+
+def reservations() -> set[str]:
+    return set(re.findall(r"^ReservationName=(\S+)", run("scontrol", "show", "reservation"), re.MULTILINE))
+
+
+def update(node: str, **settings: str) -> None:
+    run("scontrol", "update", f"NodeName={node}", *(f"{key}={value}" for key, value in settings.items()))

@@ -1,0 +1,1 @@
+"""`nodeproof prolog`: checks this node as a Slurm job starts on it, or as Slurm's health check."""

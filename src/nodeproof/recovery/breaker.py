@@ -1,0 +1,56 @@
+"""The limit on how many nodes are taken out of service in an hour, by all machines together."""
+
+import random
+import time
+from collections.abc import Collection, Sequence
+
+from nodeproof.recovery.backend import Backend, Member, Survey
+
+WINDOW = 3600
+_ATTEMPTS = 4
+
+
+class Tripped(Exception):
+    """The message says by how much."""
+
+
+def limit(fleet: int) -> int:
+    return max(2, min(5, fleet // 10))
+
+
+def check(survey: Survey, names: Collection[str], most: int | None = None) -> None:
+    """Raises `Tripped` unless all of these nodes fit."""
+    now = time.time()
+    others = {name for name, when in survey.counted.items() if now - when < WINDOW}.difference(names)
+    most = limit(len(survey.members)) if most is None else most
+    if names and len(names) + len(others) > most:
+        raise Tripped(
+            f"{len(names)} to take out of service, and {len(others)} more in the last hour, "
+            f"is over the limit of {most} an hour for a fleet of {len(survey.members)}"
+        )
+
+
+def admit(backend: Backend, members: Sequence[Member], most: int | None = None) -> None:
+    """Counts the nodes, or raises `Tripped` with nothing changed.
+
+    Many machines may ask at one moment, as a job's prologs do. So each is counted first and then looks again: of any
+    that go ahead, the last to be counted has seen all the others. Those that see too many step back and try again.
+    """
+    names = [member.name for member in members]
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            before = backend.survey()
+            check(before, names, most)
+            try:
+                for member in members:
+                    backend.count(member, int(time.time()))
+                check(backend.survey(), names, most)
+                return
+            except BaseException:
+                for member in members:
+                    backend.count(member, before.counted.get(member.name, 0))
+                raise
+        except Tripped:
+            if attempt == _ATTEMPTS:
+                raise
+        time.sleep(random.uniform(0, 0.4 * attempt))

@@ -1,0 +1,42 @@
+"""Asks the nodes themselves who they are now, and whether they are in use."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+
+from nodeproof.engine.sources import Source
+from nodeproof.model.command import Command
+from nodeproof.model.errors import Untested
+from nodeproof.model.identity import Identity
+from nodeproof.model.target import Target
+from nodeproof.thresholds.schema import Thresholds
+from nodeproof.tools import identity, occupancy
+from nodeproof.tools.base import HARDWARE, Host, completed
+from nodeproof.transport.base import Context
+
+
+@dataclass(frozen=True)
+class Look:
+    identity: Identity | None
+    """None if it did not answer."""
+    obstacle: str = ""
+    """Why it did not, or who is using it."""
+
+
+def look(source: Source, targets: Sequence[Target], *, occupants: bool = False) -> dict[str, Look]:
+    def at(target: Target) -> Look:
+        host = Host(target=target, identity=Identity(), thresholds=Thresholds(), hardware=frozenset(HARDWARE))
+        guard = Command(script=occupancy.guard(host, "", on_accelerators=False), tool="the look for jobs")
+        try:
+            with closing(connect(target)) as transport:
+                who, *using = transport.read([identity.COMMAND, guard] if occupants else [identity.COMMAND])
+            lines = [line for result in using for line in completed(result).stdout.splitlines()]
+            return Look(identity.parse(who), "; ".join(lines[:3]))
+        except Untested as error:
+            return Look(None, str(error))
+
+    if not targets:
+        return {}
+    with source.open(Context("recover"), 1) as connect, ThreadPoolExecutor(128) as pool:
+        return {target.name: seen for target, seen in zip(targets, pool.map(at, targets), strict=True)}

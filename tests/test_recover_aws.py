@@ -1,0 +1,224 @@
+"""HyperPod and EC2, on moto and on a stand-in for the calls that moto lacks."""
+
+import getpass
+import json
+import os
+import signal
+import sys
+
+import pytest
+from bed.aws import ACCOUNT, REGION, THROTTLED, Refusal
+from bed.fleet import dying
+from bed.sshd import free_port
+from running import Run
+
+from nodeproof.clients.aws import Aws
+from nodeproof.inventory import spec
+from nodeproof.recovery import ec2
+from nodeproof.recovery.backend import Member
+
+ARN = f"arn:aws:sagemaker:{REGION}:{ACCOUNT}:cluster/abcdef123456"
+
+# In place of `aws ssm start-session`: a pipe to the node's sshd.
+SSM = """#!{python} -IS
+import json, os, select, socket, sys
+open("{folder}/sessions", "a").write(" ".join(sys.argv[1:]) + "\\n")
+instance = "i-" + sys.argv[sys.argv.index("--target") + 1].rpartition("-")[2]
+line = socket.create_connection(tuple(json.load(open("{folder}/endpoints"))[instance]))
+while True:
+    ready = select.select([0, line.fileno()], [], [])[0][0]
+    data = os.read(ready, 65536)
+    if not data:
+        break
+    line.sendall(data) if ready == 0 else (sys.stdout.buffer.write(data), sys.stdout.flush())
+"""
+
+
+class HyperPod:
+    def __init__(self, fleet, aws, operator, count):
+        self.fleet, self.operator, port = fleet, operator, free_port()
+        self.ids = [f"i-{number:017x}" for number in range(1, count + 1)]
+        self.groups = dict.fromkeys(self.ids, "workers") | {"i-c0": "controller-machine"}
+        self.busy = set()
+        nodes = [fleet.add(name, name, (f"127.2.0.{number + 1}", port)) for number, name in enumerate(self.ids)]
+        fleet.bed.start()
+        folder = fleet.bed.folder
+        (folder / "endpoints").write_text(json.dumps({node.name: (node.address, port) for node in nodes}))
+        fleet.script("aws", SSM.format(python=sys.executable, folder=folder))
+        self.env = {"PATH": f"{folder}:{os.environ['PATH']}"}
+        aws.handlers |= {
+            "DescribeCluster": lambda _: {"ClusterArn": ARN},
+            "ListClusterNodes": self.page,
+            "BatchRebootClusterNodes": lambda request: self.repair(request, "reboot"),
+            "BatchReplaceClusterNodes": lambda request: self.repair(request, "replace"),
+        }
+
+    def page(self, request):
+        start, status = int(request.get("NextToken", 0)), {"InstanceStatus": {"Status": "Running"}}
+        listed = [{"InstanceId": name, "InstanceGroupName": group, **status} for name, group in self.groups.items()]
+        return {"ClusterNodeSummaries": listed[start : start + 20]} | (
+            {"NextToken": str(start + 20)} if start + 20 < len(listed) else {}
+        )
+
+    def repair(self, request, action):
+        assert 1 <= len(request["NodeIds"]) <= 25
+        started = [name for name in request["NodeIds"] if name not in self.busy]
+        for name in started:
+            self.fleet.repair(name, action)
+            if action == "replace":
+                del self.groups[name]
+        failure = {"ErrorCode": "InstanceIdInUse", "Message": "another operation is running"}
+        return {"Successful": started, "Failed": [{"NodeId": n, **failure} for n in self.busy & {*request["NodeIds"]}]}
+
+    def test(self):
+        return self.fleet.test(self.operator, "hyperpod:ml", "--ssh-user", getpass.getuser(), env=self.env)
+
+    def recover(self, *arguments):
+        return self.operator.command("nodeproof", "recover", "--with=hyperpod", "--execute", *arguments, env=self.env)
+
+
+@pytest.mark.parametrize("count", [3, pytest.param(60, marks=pytest.mark.long)])
+def test_hyperpod_in_batches_with_throttling_and_a_partial_failure(fleet, aws, operator, count):
+    cluster = HyperPod(fleet, aws, operator, count)
+    for name in cluster.ids:
+        fleet.fault(name)
+    run = cluster.test()
+    assert run.verdicts == dict.fromkeys(cluster.ids, "reboot")
+    assert (
+        f"--target sagemaker-cluster:abcdef123456_workers-{cluster.ids[0]} "
+        in (fleet.bed.folder / "sessions").read_text()
+    )
+    assert len(fleet.bed.known_hosts.read_text().splitlines()) >= count
+    cluster.busy = {cluster.ids[1]}
+    aws.refusals["BatchRebootClusterNodes"] = [THROTTLED, None, THROTTLED]
+    aws.refusals["ListClusterNodes"] = [THROTTLED]
+
+    done = cluster.recover(run.folder, f"--max-nodes={count}")
+
+    assert done.status == 1
+    assert "the reboot was refused: InstanceIdInUse" in done.output
+    assert {name for name in cluster.ids if fleet.repairs(name) != ["reboot"]} == cluster.busy
+    cluster.busy = set()
+    assert cluster.recover(run.folder).status == 0
+    assert [fleet.repairs(name) for name in cluster.ids] == [["reboot"]] * count
+
+
+@pytest.mark.long
+def test_killed_at_every_step_it_reboots_once_and_replaces_once(fleet, aws, operator):
+    cluster = HyperPod(fleet, aws, operator, 1)
+    fleet.fault(cluster.ids[0], lasting=True)
+    # A death between the journal and the call is the next test's.
+    start = dying(operator.folder, spared="after add repair| sent|before repair")
+    argv = [*start, "recover", cluster.test().folder, "--with=hyperpod", "--execute"]
+
+    while (status := Run(argv, operator.folder, env=cluster.env).wait().status) == -signal.SIGKILL:
+        continue
+
+    assert "after repair replace" in (operator.folder / "deaths").read_text()
+    assert (status, fleet.repairs(cluster.ids[0])) == (0, ["reboot", "replace"])
+
+
+def test_a_request_that_may_have_been_carried_out_is_not_sent_again(fleet, aws, operator):
+    cluster = HyperPod(fleet, aws, operator, 1)
+    fleet.fault(cluster.ids[0])
+    run = cluster.test()
+    aws.refusals["BatchRebootClusterNodes"] = [Refusal("InternalFailure", 500)]
+
+    for _ in range(2):
+        done = cluster.recover(run.folder, "--repair-timeout=1")
+        assert (done.status, len(aws.requests("BatchRebootClusterNodes"))) == (1, 1)
+        assert "it is in the same boot" in done.output
+
+
+def test_hyperpods_file_lists_the_workers(operator):
+    def group(name, *numbers):
+        return {
+            "Name": name,
+            "Instances": [{"InstanceId": f"i-{n}", "CustomerIpAddress": f"10.0.0.{n}"} for n in numbers],
+        }
+
+    groups = [
+        group("controller-machine", 1),
+        group("login", 2),
+        group("gpu", 3, 4),
+        {"Name": "none", "Instances": None},
+    ]
+    operator.write("config.json", json.dumps({"InstanceGroups": groups}))
+
+    listed = spec.resolve("hyperpod:config.json", operator.folder)
+    assert {target.name: target.address for target in listed} == {"i-3": "10.0.0.3", "i-4": "10.0.0.4"}
+    assert [target.name for target in spec.resolve("hyperpod:config.json/login", operator.folder)] == ["i-2"]
+
+
+def launch(aws, count):
+    started = aws.client("ec2").run_instances(ImageId="ami-12345678", MinCount=count, MaxCount=count)
+    return [instance["InstanceId"] for instance in started["Instances"]]
+
+
+def test_ec2_reboots_terminates_and_waits_for_a_job(fleet, aws, operator):
+    ids = dict(zip(("n1", "n2", "busy"), launch(aws, 3), strict=True))
+    for name, instance in ids.items():
+        fleet.add(name, instance)
+        fleet.fault(name, lasting=name == "n2")
+    fleet.bed.nodes["busy"].tool("nvidia-smi", "echo 4242, python")
+    fleet.bed.start()
+
+    def reboot(request):
+        for name in (name for name, instance in ids.items() if instance in request.values()):
+            fleet.repair(name)
+
+    aws.handlers["RebootInstances"] = reboot
+    run = fleet.test(operator, None, "--ec2-status", "-k", "test_xid or test_ec2")
+    assert run.nodes["n1"]["checks"]["ec2_status"] == "healthy"
+
+    arguments = [run.folder, "--with=ec2", "--execute", "--max-nodes=3", "--drain-timeout=1"]
+    done = operator.command("nodeproof", "recover", *arguments)
+
+    found = {i["InstanceId"]: i for i in aws.client("ec2").describe_instances()["Reservations"][0]["Instances"]}
+    assert [found[instance]["State"]["Name"] for instance in ids.values()] == ["running", "terminated", "running"]
+    assert [fleet.repairs(name) for name in ids] == [["reboot"], ["reboot"], []]
+    assert [tag["Key"] for tag in found[ids["n1"]]["Tags"]] == ["nodeproof:counted"]
+    assert "process 4242 (python) on a GPU" in done.output
+
+
+def test_one_protected_instance_among_sixty_stops_no_other(aws):
+    ids = launch(aws, 60)
+
+    def terminate(request):
+        if ids[7] in request.values():
+            raise Refusal("OperationNotPermitted", message="it may not be terminated")
+
+    aws.handlers["TerminateInstances"] = terminate
+    aws.refusals["TerminateInstances"] = [Refusal("RequestLimitExceeded", 503)]
+
+    refused = ec2.repair(Aws("ec2"), [Member(name=name, instance_id=name) for name in ids], "replace")
+
+    left = aws.client("ec2").describe_instance_status()["InstanceStatuses"]
+    assert list(refused) == [status["InstanceId"] for status in left] == [ids[7]]
+
+
+def test_ec2s_events_and_status_checks_are_findings(operator):
+    def status(system="ok", instance="ok", **event):
+        own = {"SystemStatus": {"Status": system}, "InstanceStatus": {"Status": instance}}
+        return json.dumps({"InstanceStatuses": [{"InstanceId": "i-1", "Events": [event] if event else [], **own}]})
+
+    cases = {
+        "retiring": (status(Code="instance-retirement", Description="degraded hardware"), "replace"),
+        "rebooting": (status(Code="system-reboot", Description="scheduled reboot"), "monitor"),
+        "over": (status(Code="instance-stop", Description="[Completed] degraded hardware"), "healthy"),
+        "host": (status(system="impaired"), "replace"),
+        "guest": (status(instance="impaired"), "inconclusive"),
+        "unlisted": ('{"InstanceStatuses": []}', "inconclusive"),
+    }
+
+    nodes = operator.explain(*(operator.write(name, text).name for name, (text, _) in cases.items()))
+
+    assert {name: node["verdict"] for name, node in nodes.items()} == {name: case[1] for name, case in cases.items()}
+
+
+def test_a_run_sends_its_log_to_cloudwatch(aws, operator):
+    run = operator.run("--nodes=sim:p5.48xlarge:2", "--level=passive", "-k", "test_xid", "--cloudwatch=/nodeproof/runs")
+
+    streams = aws.logs("/nodeproof/runs")
+    assert (run.status, sorted(streams)) == (0, ["sim-0001", "sim-0002"])
+    assert json.loads(streams["sim-0001"][0])["simulated"]

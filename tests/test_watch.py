@@ -1,0 +1,314 @@
+"""`nodeproof watch` on nodes behind real SSH servers."""
+
+import http.server
+import json
+import signal
+import subprocess
+import threading
+import time
+import urllib.request
+
+import pytest
+from bed import dcgm
+from bed.fleet import XID_79
+from bed.rdma import add_card
+from bed.sshd import free_port, require, wait_until
+from running import CHECKOUT
+
+from nodeproof.model.command import Result
+from nodeproof.model.text import timestamp
+from nodeproof.tools.kernel import follow
+from nodeproof.watch.store import WINDOW, Store
+
+MLX5 = [
+    "mlx5_core 0000:11:00.0: Port 1 link down",
+    "mlx5_core 0000:11:00.0: Port 1 link up (active)",
+    "mlx5_core 0000:11:00.0: mlx5_handle_error_cqe: completion error",
+]
+
+
+class Watch:
+    def __init__(self, fleet, operator):
+        self.fleet, self.operator = fleet, operator
+        self.file, self.metrics = operator.folder / "events.jsonl", operator.folder / "nodeproof.prom"
+
+    def start(self, *more, env=None):
+        arguments = ["--nodes", ",".join(self.fleet.bed.nodes), *self.fleet.options, "--events", self.file]
+        return self.operator.spawn("nodeproof", "watch", *arguments, "--metrics-file", self.metrics, *more, env=env)
+
+    def once(self, *more, env=None):
+        """The events that the pass added."""
+        before = len(self.events)
+        self.last = self.start("--once", *more, env=env).wait()
+        return self.events[before:]
+
+    @property
+    def events(self):
+        return [json.loads(line) for line in self.file.read_text().splitlines()] if self.file.exists() else []
+
+    def await_events(self, count):
+        wait_until(lambda: len(self.events) >= count)
+        return self.events[count - 1]
+
+    def await_pass(self, node):
+        def judged():
+            lines = self.metrics.read_text().splitlines() if self.metrics.exists() else []
+            times = [
+                line.split()[1]
+                for line in lines
+                if line.startswith(f'nodeproof_node_judged_timestamp_seconds{{node="{node}"')
+            ]
+            return float(times[0]) if times else 0
+
+        now = time.time()
+        wait_until(lambda: judged() > now)
+
+
+@pytest.fixture
+def watch(fleet, operator):
+    return Watch(fleet, operator)
+
+
+def with_infiniband(fleet, name):
+    node = fleet.add(name)
+    for number in range(2):
+        add_card(node, f"mlx5_{number}", f"0000:1{number}:00.0")
+    fleet.site.write_text(fleet.site.read_text().replace("ib.ports = 2\n", "") + "ib.ports = 2\n")
+    return node
+
+
+def count(node, counter, value):
+    node.write(f"sys/class/infiniband/mlx5_0/ports/1/counters/{counter}", f"{value}\n")
+
+
+def gist(events):
+    return [(event["node"], event["checkName"], event["state"], event["verdict"]) for event in events]
+
+
+def test_each_fault_is_reported_once_and_an_old_counter_never(fleet, watch):
+    node, steady = with_infiniband(fleet, "n1"), with_infiniband(fleet, "steady")
+    count(steady, "symbol_error", 5000)
+    count(steady, "link_downed", 7)
+    fleet.bed.start()
+    watching = watch.start("--interval=1")
+    watch.await_pass("n1")
+    assert watch.events == []
+
+    plants = [
+        lambda: count(node, "link_downed", 1),
+        lambda: count(node, "symbol_error", 700),
+        *(lambda line=line, at=at: node.log(line, 1000 + at) for at, line in enumerate(MLX5)),
+        lambda: node.log(XID_79, 1010),
+    ]
+    for number, plant in enumerate(plants, 1):
+        plant()
+        watch.await_events(number)
+    for _ in range(2):
+        watch.await_pass("n1")
+    watching.process.terminate()
+
+    assert watching.wait().status == 2
+    assert gist(watch.events) == [
+        ("n1", "IbLinkStateWatch", "started", "monitor"),
+        ("n1", "IbErrorWatch", "started", "replace"),
+        ("n1", "IbLinkStateWatch", "started", "monitor"),
+        ("n1", "IbLinkStateWatch", "changed", "monitor"),
+        ("n1", "IbErrorWatch", "started", "monitor"),
+        ("n1", "GpuXidWatch", "started", "reboot"),
+    ]
+    for line in MLX5:
+        assert watch.file.read_text().count(line.partition(": ")[2]) == 1
+    last = watch.events[-1]
+    assert last["HealthMonitoringAgentDetectionEvent"] == "HealthEvent"
+    assert last["details"].keys() == {"severity", "timestamp", "reason", "message"}
+    assert (last["details"]["reason"], last["componentClass"]) == ("XidHardwareFailure", "GPU")
+    fleet.bed.assert_clean()
+
+    # Neither we nor a scanner of drivers' words finds a fault in the events.
+    assert "NVRM" not in watch.file.read_text()
+    assert "Xid (" not in watch.file.read_text()
+    for line in watch.file.read_text().splitlines():
+        steady.log(line, 2000)
+    assert watch.once() == []
+
+
+def test_baselines_outlast_a_restart_and_neither_a_reset_nor_a_reboot_is_a_fault(fleet, watch):
+    node = with_infiniband(fleet, "n1")
+    count(node, "symbol_error", 5000)
+    fleet.bed.start()
+    assert (watch.once(), watch.last.status) == ([], 0)
+    count(node, "symbol_error", 0)
+    assert watch.once() == []
+
+    count(node, "link_downed", 1)
+    assert gist(watch.once()) == [("n1", "IbLinkStateWatch", "started", "monitor")]
+    count(node, "link_downed", 4)
+    assert (gist(watch.once()), watch.last.status) == ([("n1", "IbLinkStateWatch", "worsened", "reboot")], 1)
+
+    count(node, "link_downed", 9)
+    fleet.repair("n1")
+    assert gist(watch.once()) == [("n1", "IbLinkStateWatch", "cleared", "healthy")]
+
+
+def test_the_window_slides(tmp_path):
+    store = Store(tmp_path)
+    for minute in range(0, 200, 2):
+        store.add_baseline("n1", "ports", Result(received=60 * minute, boot_id="a"))
+        age = 60 * minute - store.baselines("n1", "a")["ports"].received
+        assert min(60 * minute, WINDOW) <= age <= 1.3 * WINDOW
+    assert store.baselines("n1", "another boot") == {}
+
+
+def test_a_fault_outlasts_a_flood_that_overwrites_the_ring():
+    def reading(*lines):
+        return Result(stdout="== clock\n9000.0 1\n== log\n" + "".join(f"{line}\n" for line in lines))
+
+    log = reading(f"[   10.000000] {XID_79}")
+    for second in range(20, 25):
+        flood = (f"[{second:5}.{n:06}] mlx5_core 0000:11:00.0: cqe {second}x{n}" for n in range(3000))
+        log = follow.carry_over(log, reading(*flood))
+
+    assert XID_79 in log.stdout
+    assert log.stdout.count("\n") < 5100
+
+
+def test_a_hung_node_delays_no_other_and_a_lost_one_is_said_once(fleet, watch, operator):
+    good, hung = fleet.add("good"), fleet.add("hung")
+    fleet.add("lost")
+    hung.tool("findmnt", "sleep 1000")
+    good.tool("findmnt", "true")
+    fleet.bed.nodes["lost"].tool("findmnt", "true")
+    check = "def test_scratch(node):\n    assert node.run('findmnt /fsx').exit_code == 0, '/fsx is missing'\n"
+    fleet.fault("lost")
+    fleet.bed.start()
+    watch.start("--interval=1", "--checks", operator.write("site/test_site.py", check).parent)
+    assert gist([watch.await_events(1)]) == [("lost", "GpuXidWatch", "started", "reboot")]
+
+    good.tool("findmnt", "false")
+    assert gist([watch.await_events(2)]) == [("good", "SiteWatch", "started", "inconclusive")]
+    fleet.bed.nodes["lost"].stop()
+    assert watch.await_events(3)["details"]["reason"] == "NodeUnreadable"
+    good.tool("findmnt", "true")
+    assert gist([watch.await_events(4)]) == [("good", "SiteWatch", "cleared", "healthy")]
+    assert 'nodeproof_node_verdict{node="hung",verdict="healthy"} 0' in watch.metrics.read_text()
+    assert 'nodeproof_node_verdict{node="lost",verdict="reboot"} 1' in watch.metrics.read_text()
+
+
+def test_dcgm_violations_are_followed_and_the_policy_is_put_back(fleet, watch):
+    node = dcgm.install(fleet.add("n1"), running=True)
+    (node.home / "lib/libnvidia-ml.so.1").write_bytes(fleet.library.read_bytes())
+    before = dcgm.state(node)
+    fleet.bed.start()
+    watching = watch.start("--interval=1000")
+    watch.await_pass("n1")
+
+    node.write("notices-1", "Timestamp: Tue Mar  4 10:00:00 2025\nXID error 48 detected.\n")
+    event = watch.await_events(1)
+    assert (event["checkName"], event["component"], event["verdict"]) == ("GpuPolicyWatch", "GPU 1", "reboot")
+    fleet.fault("n1")
+    assert watch.await_events(2)["check"] == "xid"
+
+    assert dcgm.state(node) != before
+    watching.process.send_signal(signal.SIGKILL)
+    fleet.bed.assert_clean()
+    assert dcgm.state(node) == before
+
+
+def test_no_event_is_lost_to_a_kill_or_to_outputs_that_are_down(fleet, watch, aws):
+    received, up = [], threading.Event()
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append((up.is_set(), json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.send_response(204 if received[-1][0] else 503)
+            self.end_headers()
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Hook)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    fleet.add("n1")
+    fleet.add("n2")
+    fleet.fault("n1")
+    fleet.bed.start()
+    port = free_port()
+    options = [f"--webhook=http://127.0.0.1:{server.server_port}/secret", "--cloudwatch=/watch", f"--metrics={port}"]
+    first = watch.start(*options)
+    wait_until(lambda: received)
+    first.process.kill()
+    assert "secret" not in first.wait().output
+
+    fleet.fault("n2")
+    watch.start(*options)
+    watch.await_events(2)
+    up.set()
+    wait_until(lambda: sum(accepted for accepted, _ in received) == 2)
+    server.shutdown()
+
+    by_id = {event["id"]: event for event in watch.events}
+    assert [event for accepted, event in received if accepted] == list(by_id.values())
+    assert {event["id"] for _, event in received} == by_id.keys()
+    wait_until(lambda: len(aws.requests("PutLogEvents")) > 2 and all(aws.logs("/watch").get(n) for n in ("n1", "n2")))
+    assert json.loads(aws.logs("/watch")["n2"][0]) == watch.events[-1]
+    served = (
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics").read()
+    )
+    assert b'nodeproof_fault{check="xid",component="GPU 1",node="n2",verdict="reboot"} 1' in served
+    for text in (served, watch.metrics.read_bytes()):
+        subprocess.run([require("promtool"), "check", "metrics"], input=text, check=True)
+
+
+def test_recover_takes_a_node_through_slurm(fleet, watch):
+    fleet.add("n1")
+    fleet.add("n2")
+    slurm = fleet.slurm()
+    watch.start("--interval=2", "--recover", "--with=slurm", env={"SLURM_CONF": str(slurm.conf)})
+    watch.await_pass("n1")
+
+    fleet.fault("n1")
+
+    wait_until(lambda: slurm.node("n1")[1].startswith("nodeproof: reboot: xid"))
+    wait_until(lambda: slurm.node("n1") == ("idle", "none"))
+    assert [event["state"] for event in watch.events] == ["started", "cleared"]
+    assert (fleet.repairs("n1"), fleet.repairs("n2")) == (["reboot"], [])
+
+
+def test_recover_marks_a_kubernetes_node_and_keeps_its_heartbeat(fleet, watch, kube):
+    fleet.add("n1")
+    fleet.fault("n1")
+    fleet.bed.start()
+    kube.apply(*sorted((CHECKOUT / "deploy/kubernetes").glob("*.yaml"), reverse=True))
+    kube.add_node("n1", boot_id=fleet.boot_id("n1"))
+    env = {"KUBECONFIG": str(kube.kubeconfig_for("kube-system", "nodeproof"))}
+
+    watch.once("--recover", "--with=kubernetes", "--policy=none", env=env)
+    assert kube.taints("n1") == {"nodeproof/node-anomaly": "NoSchedule"}
+
+    long_ago = timestamp(time.time() - 400)
+    kube.set_status("n1", conditions=[{"type": "NodeAnomaly", "lastHeartbeatTime": long_ago}])
+    watch.once("--recover", "--with=kubernetes", "--policy=none", env=env)
+    assert kube.conditions("n1")["NodeAnomaly"]["lastHeartbeatTime"] > long_ago
+
+
+def test_the_shipped_unit_and_rules_are_accepted(tmp_path):
+    subprocess.run([require("promtool"), "check", "rules", CHECKOUT / "deploy/prometheus/rules.yaml"], check=True)
+    # The unit's program must exist.
+    unit = (CHECKOUT / "deploy/systemd/nodeproof-watch.service").read_text()
+    (tmp_path / "watch.service").write_text(unit.replace("/opt/nodeproof/bin/nodeproof", require("nodeproof")))
+    done = subprocess.run([require("systemd-analyze"), "verify", tmp_path / "watch.service"], capture_output=True)
+    assert (done.returncode, b"watch.service" in done.stderr) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("option", "said"),
+    [
+        ("--recover", "--recover needs --with"),
+        ("--webhook=file:///etc/passwd", "--webhook takes an http"),
+        ("--thresholds=absent.toml", "cannot read the thresholds file"),
+        ("--checks=absent", "not found"),
+        ("--events=absent/events", "cannot write events"),
+        ("--interval=nan", "--interval takes"),
+    ],
+)
+def test_bad_options_are_refused_at_once(operator, option, said):
+    done = operator.command("nodeproof", "watch", "--nodes=local", option)
+
+    assert (done.status, said in done.output) == (4, True)
