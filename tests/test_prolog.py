@@ -138,7 +138,8 @@ def test_modes_by_queue_and_compute_resource(operator):
     resources = [switch("yes", True), switch("no", False), switch("unset", None)]
     queues = [switch(name, enabled, ComputeResources=resources) for name, enabled in (("on", True), ("plain", None))]
     operator.write("cluster.yaml", json.dumps({"Scheduling": {"SlurmQueues": queues}}))
-    own = 'parallelcluster = "cluster.yaml"\n[queues.ours]\nmode = "passive"\nresources.old = {mode = "off", nodes = "a[1-2]"}'
+    own = 'parallelcluster = "cluster.yaml"\n[queues.ours]\nmode = "passive"\n'
+    own += 'resources.old = {mode = "off", nodes = "a[1-2]"}'
     loaded = settings.with_parallelcluster(settings.load(operator.write("prolog.toml", own)))
 
     modes = {

@@ -24,6 +24,9 @@ class Cluster:
     def recover(self, *arguments):
         return self.operator.command("nodeproof", "recover", "--with=slurm", *arguments, env=self.env)
 
+    def takes_jobs(self):
+        return self.slurm.ask("srun", "--immediate=2", "/bin/echo", "ran") == "ran"
+
     def all_settings(self):
         return [
             line
@@ -44,7 +47,7 @@ def test_the_cycle_an_escalation_and_an_administrators_drain(fleet, operator):
     assert run.verdicts == dict.fromkeys(["s-n1", "s-n2", "s-n3"], "reboot")
     assert "Slurm has it as DRAIN: new cables" in run.why("s-n3")
     slurm.ask("sbatch", "-w", "s-n1", "-o", "/dev/null", "--wrap", f"sleep 4; touch {fleet.bed.folder}/finished")
-    wait_until(lambda: slurm.node("n1")[0] == "mixed")
+    wait_until(lambda: slurm.node("n1")[0] == "allocated")
 
     planned = cluster.recover(run.folder)
     assert "scontrol reboot" in planned.output
@@ -127,11 +130,11 @@ def test_hyperpod_gets_its_exact_reason_and_cannot_return_a_node_untested(fleet,
     recovering.process.send_signal(signal.SIGSTOP)
     fleet.repair("n1")
     slurm.ask("scontrol", "update", "nodename=s-n1", "state=resume")
-    assert slurm.node("n1")[0].startswith("maint")
+    assert not cluster.takes_jobs()
     recovering.process.send_signal(signal.SIGCONT)
 
     assert recovering.wait().status == 0
-    wait_until(lambda: slurm.node("n1")[0].startswith("idle"))
+    wait_until(cluster.takes_jobs)
 
 
 def test_parallelcluster_drains_only_to_replace(fleet, operator):
@@ -141,7 +144,8 @@ def test_parallelcluster_drains_only_to_replace(fleet, operator):
     arguments = [cluster.test().folder, "--platform=parallelcluster", "--execute"]
 
     assert cluster.recover(*arguments, "--policy=none").status == 0
-    assert [cluster.slurm.node(name)[0] for name in ("n1", "n2")] == ["maint", "maint"]
+    assert not cluster.takes_jobs()
+    assert "DRAIN" not in "".join(cluster.all_settings())
 
     recovering = operator.spawn("nodeproof", "recover", "--with=slurm", *arguments, env=cluster.env)
     wait_until(lambda: "DRAIN" in cluster.slurm.ask("scontrol", "show", "node", "s-n2"))
@@ -156,7 +160,7 @@ def test_a_partition_lists_down_nodes_and_spares_running_jobs(fleet, operator):
     fleet.bed.nodes["n3"].stop()
     cluster.slurm.ask("scontrol", "update", "nodename=s-n3", "state=down", "reason=no power")
     cluster.slurm.ask("sbatch", "-w", "s-n2", "-o", "/dev/null", "--wrap", "sleep 1000")
-    wait_until(lambda: cluster.slurm.node("n2")[0] == "mixed")
+    wait_until(lambda: cluster.slurm.node("n2")[0] == "allocated")
     check = operator.write(
         "test_load.py", "import nodeproof\nload = nodeproof.probe('true')\ndef test_load(load): pass"
     )

@@ -142,7 +142,7 @@ def test_baselines_outlast_a_restart_and_neither_a_reset_nor_a_reboot_is_a_fault
 
     count(node, "link_downed", 1)
     assert gist(watch.once()) == [("n1", "IbLinkStateWatch", "started", "monitor")]
-    count(node, "link_downed", 4)
+    count(node, "link_downed", 6)
     assert (gist(watch.once()), watch.last.status) == ([("n1", "IbLinkStateWatch", "worsened", "reboot")], 1)
 
     count(node, "link_downed", 9)

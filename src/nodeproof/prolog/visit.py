@@ -105,7 +105,7 @@ class Visit:
         shown = [
             f for f in seen.node.findings if f.verdict.condemns or (f.verdict > Verdict.HEALTHY and not seen.stopped)
         ]
-        for finding in {finding.text: finding for finding in shown}.values():
+        for finding in reversed({finding.text: finding for finding in reversed(shown)}.values()):
             self._log.say(f"{finding.verdict}: {finding.check}: {finding.text}")
         return seen
 

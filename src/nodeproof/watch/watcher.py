@@ -41,6 +41,8 @@ class Watcher:
         self._readers: dict[str, Reader] = {}
         self._awaited: set[str] = set()
         self._unjudged: set[str] = set()
+        self._late: set[str] = set()
+        """The nodes that the last pass went ahead without. The next does not wait for them at all."""
         self._last_answer = 0.0
         self._logs: dict[str, float] = {}
         self._settling: set[str] = set()
@@ -64,7 +66,7 @@ class Watcher:
 
     def poll(self) -> None:
         for name, reader in self._readers.items():
-            if name not in self._awaited:
+            if name not in self._awaited and name not in self._unjudged:
                 self._awaited.add(name)
                 reader.poll()
 
@@ -92,8 +94,8 @@ class Watcher:
                 heard.setdefault(name, set()).add(key)
         if heard:
             self._pass(list(heard), frozenset().union(*heard.values()))
-        if self._unjudged and (not self._awaited or time.monotonic() - self._last_answer > _STRAGGLER_SECONDS):
-            self._unjudged.clear()
+        if self._unjudged and (self._awaited <= self._late or time.monotonic() - self._last_answer > _STRAGGLER_SECONDS):
+            self._unjudged, self._late = set(), set(self._awaited)
             # All are judged together, each on its last reading, so that what most of them miss is put down to set-up.
             self._pass(list(self.nodes), frozenset())
             return True

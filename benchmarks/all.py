@@ -1,0 +1,21 @@
+"""Runs the benchmarks named, or all. Exits with 1 if a target is missed."""
+
+import importlib
+import sys
+
+import measuring
+
+BENCHMARKS = {
+    "ssh-quick": "ssh.quick",
+    "ssh-long": "ssh.long",
+    **{name: f"{name}.main" for name in ("scale", "explain", "prolog", "watch", "report", "blame", "outliers")},
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"no benchmark is called {min(unknown)}; there are {', '.join(BENCHMARKS)}")
+    for name in sys.argv[1:] or BENCHMARKS:
+        print(name, flush=True)
+        module, function = BENCHMARKS[name].split(".")
+        getattr(importlib.import_module(module), function)()
+    sys.exit(bool(measuring.missed))
