@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
 sys.path.append(str(ROOT / "tests"))  # For the test bed.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 
 missed: list[str] = []
 
@@ -31,7 +32,12 @@ def measure(
     with (cwd / "output.txt").open("w") as output:
         began = time.perf_counter()
         process = subprocess.Popen(
-            list(map(str, argv)), cwd=cwd, env=os.environ | dict(env or {}), stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            list(map(str, argv)),
+            cwd=cwd,
+            env=os.environ | dict(env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
         )
 
         def sample() -> None:
@@ -55,7 +61,9 @@ def medians(runs: int, *works: Callable[[], Cost]) -> list[float]:
 
 def family(pid: int) -> list[int]:
     try:
-        children = [int(c) for task in Path(f"/proc/{pid}/task").iterdir() for c in (task / "children").read_text().split()]
+        children = [
+            int(c) for task in Path(f"/proc/{pid}/task").iterdir() for c in (task / "children").read_text().split()
+        ]
     except OSError:
         return []
     return [pid, *(member for child in children for member in family(child))]

@@ -8,8 +8,13 @@ from measuring import BIN, Cost, hold, measure, medians
 from bed.crowd import crowd  # isort: skip (measuring puts it on the path)
 from bed.sshd import Bed  # isort: skip
 
-QUICK = [f"cat /proc/{name}" for name in ("uptime", "loadavg", "version", "cmdline", "sys/kernel/ostype")]
-COMMANDS = [f"{command} # {number}" for number in range(5) for command in QUICK]
+_FILES = "uptime loadavg version cmdline swaps filesystems misc devices partitions sys/kernel/ostype sys/vm/swappiness"
+COMMANDS = [
+    *(f"cat /proc/{name}" for name in _FILES.split()),
+    *("uname -r", "uname -m", "hostname", "id -u", "nproc", "date +%s", "df -P /", "stat -c %a /tmp", "ls /dev/null"),
+    *("ulimit -n", "test -d /tmp", "grep -c processor /proc/cpuinfo", "grep MemTotal /proc/meminfo | wc -l"),
+    "head -n 1 /etc/os-release",
+]
 
 _PROBE = "p{0} = nodeproof.probe({1!r}, {2})\ndef test_{0}(p{0}):\n    assert p{0}.exit_code == 0\n"
 _TESTINFRA = "def test_{0}(host):\n    assert host.run({1!r}).rc == 0\n"
@@ -32,7 +37,16 @@ def _testinfra(bed: Bed, folder: Path, workers: int) -> Cost:
     hosts = ",".join(f"paramiko://{name}" for name in bed.nodes)
     reports = ["--junitxml=junit.xml", "--html=report.html"]
     return measure(
-        [BIN / "pytest", "-q", "-n", workers, f"--hosts={hosts}", f"--ssh-config={bed.ssh_config}", *reports, "test_infra.py"],
+        [
+            BIN / "pytest",
+            "-q",
+            "-n",
+            workers,
+            f"--hosts={hosts}",
+            f"--ssh-config={bed.ssh_config}",
+            *reports,
+            "test_infra.py",
+        ],
         folder,
     )
 

@@ -56,7 +56,10 @@ def _watching(*options: str) -> Iterator[Watching]:
         node = LocalNode(Path(name))
         argv = [BIN / "nodeproof", "watch", "--nodes=local", "--thresholds=site.toml", "--events=events", *options]
         process = subprocess.Popen(
-            [*node.enter, *argv, "--metrics-file=metrics"], cwd=name, env=os.environ | node.env, stderr=subprocess.DEVNULL
+            [*node.enter, *argv, "--metrics-file=metrics"],
+            cwd=name,
+            env=os.environ | node.env,
+            stderr=subprocess.DEVNULL,
         )
         try:
             watching = Watching(node, process.pid)

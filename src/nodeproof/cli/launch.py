@@ -20,6 +20,7 @@ _NO_REPORTERS = tuple(
 LEAN = (
     *("--disable-plugin-autoload", "-pnodeproof.plugin", "-ptimeout", "--noconftest", "--assert=plain"),
     *(f"-pno:{plugin}" for plugin in ("junitxml", "doctest", "faulthandler", "pastebin", "unittest")),
+    *("-pno:unraisableexception", "-pno:threadexception"),
 )
 """For such a run of the built-in checks alone, which use no plugin and no conftest. It starts in half the time."""
 

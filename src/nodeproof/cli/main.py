@@ -1,5 +1,7 @@
 """The `nodeproof` command and its exit statuses."""
 
+import atexit
+import gc
 import importlib
 import sys
 import traceback
@@ -31,6 +33,8 @@ def nodeproof() -> None:
 
 
 def main() -> int:
+    gc.set_threshold(50_000, 20, 100)  # Collecting while modules load finds nothing, and slows the start.
+    atexit.register(gc.freeze)
     try:
         return int(nodeproof.main(standalone_mode=False) or 0)
     except (BadInput, ServiceError) as error:

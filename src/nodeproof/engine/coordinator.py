@@ -139,6 +139,13 @@ class Coordinator:
             except OSError as error:
                 self.fail(f"cannot save evidence: {error}")
 
+    def record_read(self, node: str, key: str, result: Result) -> None:
+        """As `record`, for a result that could be had again."""
+        self.record(node, key, result)
+
+    def flush(self) -> None:
+        """Nothing itself. A worker's channel sends with it whatever it has held back."""
+
     def job_started(self, node: str, command: Command) -> None:
         with self._lock:
             self.jobs[node, command.key] = command

@@ -39,6 +39,8 @@ class Evidence:
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / "evidence"
         self._indexes: dict[str, dict[str, _Entry]] = {}
+        self._written: dict[str, str] = {}
+        """The path of each node's file that this process has added to."""
 
     def add(self, node: str, key: str, result: Result, *, cluster: bool = False) -> None:
         self._append(_Line(SCHEMA, node, key, result, cluster))
@@ -64,9 +66,12 @@ class Evidence:
 
     def _append(self, line: _Line) -> None:
         index = self._index(line.node)
-        self._folder.mkdir(exist_ok=True)
-        with self._path(line.node).open("ab+") as file:
-            if file.tell():
+        path, first = self._written.get(line.node), line.node not in self._written
+        if path is None:
+            self._folder.mkdir(exist_ok=True)
+            path = self._written[line.node] = str(self._path(line.node))
+        with open(path, "ab+") as file:  # noqa: PTH123 (a Path costs as much as the writing)
+            if first and file.tell():
                 file.seek(-1, 2)
                 file.write(b"" if file.read(1) == b"\n" else b"\n")  # A killed runner may have left half a line.
             offset = file.tell()

@@ -72,6 +72,11 @@ class Node:
     def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         return self._session.request(self.host, tools)
 
+    def forget(self, keys: Iterable[str] | None) -> None:
+        """Frees the memory of these tools' results, or of all. If they are wanted again, the evidence has them."""
+        for key in self._session.forget(keys):
+            self._facts.pop(key, None)
+
     def hold(self, job: Tool[Any], running: Command) -> Hold:
         return self._session.hold(self.host, job, running)
 

@@ -88,6 +88,7 @@ class Runner:
         for session in self._sessions.values():
             session.join(max(0, deadline - time.monotonic()))
         self._stack.close()
+        self.coordinator.flush()
 
     def _session(self, target: Target) -> Session:
         if target.name not in self._sessions:

@@ -79,13 +79,14 @@ class _OtherTools:
     def __init__(self) -> None:
         self.shown: set[str] = set()
         self._tools = [tool for tool in recognisable() if tool is not KERNEL_LOG]
+        self._unsigned = [tool for tool in self._tools if not tool.signs]
         self._signs = Words(sign for tool in self._tools for sign in tool.signs)
         self._before = ("", "")
 
     def feed(self, block: str) -> None:
         signed = "".join(self._signs.lines_in(block))
         (before, signed_before), self._before = self._before, (block, signed)
-        for tool in self._tools:
+        for tool in self._tools if signed or signed_before else self._unsigned:
             likely = not tool.signs or any(sign in signed or sign in signed_before for sign in tool.signs)
             if likely and tool.evidence_key not in self.shown and tool.recognise and tool.recognise(before + block):
                 self.shown.add(tool.evidence_key)

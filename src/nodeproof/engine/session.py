@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from nodeproof.model.errors import Untested
 from nodeproof.tools import identity, occupancy
 from nodeproof.tools.base import Host, Tool
 from nodeproof.tools.kernel.log import PREVIOUS_BOOT
-from nodeproof.tools.nvidia.query import GPUS
+from nodeproof.tools.nvidia.query import PROCESSES
 from nodeproof.transport.base import Transport
 
 _POLL_SECONDS = 0.2
@@ -107,6 +107,19 @@ class Session:
                 guard = f"{{\n{guard}\n}} | {{\n{command.guard}\n}}"
         return replace(command, tool=tool.name, key=tool.evidence_key, timeout=timeout, guard=guard)
 
+    def forget(self, keys: Iterable[str] | None) -> list[str]:
+        """Gives those that it has let go of. A failure is kept, since a resumed run's evidence may have disowned it."""
+        if not self._settings.saved:
+            return []
+        done = [
+            key
+            for key in keys or self._futures
+            if (f := self._futures.get(key)) and f.done() and not f.result().failure
+        ]
+        for key in done:
+            del self._futures[key]
+        return done
+
     def close(self) -> None:
         self._closed = True
         self._work.put(None)
@@ -144,7 +157,7 @@ class Session:
         for command, result in zip(unsent, self._transport.read(unsent), strict=True):
             if result.boot_id and self._boot_id and result.boot_id != self._boot_id and not result.failure:
                 result = replace(result, failure=RESTARTED.failure, cause=RESTARTED.cause)
-            results[command.key] = self._keep(command, result, started)
+            results[command.key] = self._keep(command, result, started, read=True)
         for command in commands:
             if command.device and results[command.key].failure == "timeout":
                 self._hung.add(command.device)
@@ -224,20 +237,20 @@ class Session:
             return _busy(load, host.target.occupants)
         if "gpu" not in host.hardware or host.from_file:
             return None
-        result = self._read([replace(self.command(host, GPUS), key=f"{GPUS.name}@before:{load.key}")])[0]
+        result = self._read([replace(self.command(host, PROCESSES), key=f"{PROCESSES.name}@before:{load.key}")])[0]
         if result.failure:
             return failed(result.failure, f"{load.tool} was not run, as the node may be in use: {result.cause}")
         try:
-            occupants = GPUS.parse(result).only(host.target.gpus).occupants
+            occupants = PROCESSES.parse(result).only(host.target.gpus).occupants
         except Untested:
             return None  # With no working driver, nobody is using the GPUs.
         return _busy(load, occupants) if occupants else None
 
-    def _keep(self, command: Command, result: Result, started: float) -> Result:
+    def _keep(self, command: Command, result: Result, started: float, *, read: bool = False) -> Result:
         if not result.started:
             result = replace(result, command=command.script, started=started, received=time.time())
         if result.failure != "stopped":
-            self._coordinator.record(self.name, command.key, result)
+            (self._coordinator.record_read if read else self._coordinator.record)(self.name, command.key, result)
         return result
 
 

@@ -32,6 +32,8 @@ class Settings:
     """The Slurm allocation that nodeproof runs in."""
     longest_command: float = 0
     """From pytest's `--timeout`. 0 leaves each command its own deadline."""
+    saved: bool = True
+    """Its evidence is written to a folder."""
     ec2_status: bool = False
     preflight_only: bool = False
     max_failures: int = 0

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SIZE_LIMIT = 16 << 30
 LINE_LIMIT = 8 << 20
-BLOCK = 1 << 20
+BLOCK = 1 << 18
 
 # `user@host:~$ command`, `[user@host dir]# command`, `$ command` and `PS C:\> command`. A bare `# ` is a comment.
 _PROMPT = re.compile(
@@ -61,15 +61,19 @@ def tidy(text: str) -> str:
 
 
 def _decoded(file: IO[bytes], name: str) -> Iterator[str]:
-    data, read = file.read(BLOCK), file.read
+    stream: IO[bytes] | gzip.GzipFile = file
+    data = file.read(BLOCK)
     if data.startswith(b"\x1f\x8b"):
-        read = gzip.GzipFile(fileobj=io.BufferedReader(_Rejoined(data, file))).read
-        data = read(BLOCK)
-    decoder, size = codecs.getincrementaldecoder(encoding_of(data))("replace"), 0
+        stream = gzip.GzipFile(fileobj=io.BufferedReader(_Rejoined(data, file)))
+        data = stream.read(BLOCK)
+    encoding, size = encoding_of(data), 0
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
     while data:
+        if encoding.startswith("utf-8"):
+            data += stream.readline(LINE_LIMIT)  # A block that ends with its line is not copied to be cut.
         _check_size(size := size + len(data), name)
         yield decoder.decode(data)
-        data = read(BLOCK)
+        data = stream.read(BLOCK)
     yield decoder.decode(b"", final=True)
 
 

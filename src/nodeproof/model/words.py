@@ -29,5 +29,13 @@ class Words:
                 yield data[start:end].decode(errors="surrogatepass")
 
 
+_last = ("", b"")
+
+
 def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    """Several searches go through each block of a large file, and one encoding serves them all."""
+    global _last
+    last = _last
+    if last[0] is not text:
+        last = _last = text, text.encode(errors="surrogatepass")
+    return last[1]

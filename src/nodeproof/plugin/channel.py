@@ -15,19 +15,24 @@ from typing import Any, get_origin, get_type_hints
 
 from nodeproof.engine.coordinator import Coordinator
 
+_CAN_WAIT = ("finished", "record_read")
+"""These go with the next message, since each sending costs more than a test. One always follows soon."""
+
 
 class _Sender:
     def __init__(self, channel: Any) -> None:
         self._channel = channel
         self._lock = threading.Lock()
+        self._held: list[bytes] = []
 
-    def send(self, *message: object) -> None:
+    def send(self, *message: object, now: bool = True) -> None:
         data = pickle.dumps(message)
-        with (
-            self._lock,
-            contextlib.suppress(OSError),
-        ):  # The other end has gone, and its going is handled elsewhere.
-            self._channel.send(data)
+        # After an OSError the other end has gone, and its going is handled elsewhere.
+        with self._lock, contextlib.suppress(OSError):
+            self._held.append(data)
+            if now:
+                batch, self._held = self._held, []
+                self._channel.send(batch)
 
 
 def serve(channel: Any, coordinator: Coordinator) -> None:
@@ -52,7 +57,7 @@ def serve(channel: Any, coordinator: Coordinator) -> None:
         if number:
             answer.add_done_callback(lambda done: reply(number, done))
 
-    channel.setcallback(receive)
+    channel.setcallback(lambda batch: [receive(data) for data in batch])
 
 
 class _SessionWatcher:
@@ -85,7 +90,7 @@ class RemoteCoordinator:
         def call(*arguments: object) -> Future[Any] | None:
             if question:
                 return self._ask(method, *arguments)
-            self._sender.send(0, method, arguments)
+            self._sender.send(0, method, arguments, now=method not in _CAN_WAIT)
             return None
 
         setattr(self, method, call)
@@ -97,12 +102,12 @@ class RemoteCoordinator:
         self._sender.send(number, method, arguments)
         return future
 
-    def _receive(self, data: bytes | None) -> None:
-        if data is None:
+    def _receive(self, batch: list[bytes] | None) -> None:
+        if batch is None:
             if not self.watcher.over:
                 os._exit(1)  # The controller was killed. The jobs run on, and their results wait on the nodes.
             return
-        number, value, error = pickle.loads(data)
+        number, value, error = pickle.loads(batch[0])
         future = self._asked.pop(number)
         if error:
             future.set_exception(RuntimeError(error))

@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -43,6 +44,13 @@ class Distribution:
         timer = threading.Timer(_REPLACEMENT_SECONDS, self._give_up, [share])
         timer.daemon = True
         timer.start()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        done = yield
+        # Their memory is then free for the reports.
+        self._config.pluginmanager.getplugin("dsession").nodemanager.teardown_nodes()
+        return done
 
     def pytest_internalerror(self) -> None:
         self._coordinator.fail("see the traceback above")

@@ -65,6 +65,8 @@ class Loop:
                     checks.append(check)
             host, day = track.node.host, self._runner.settings.day
             track.condemned |= any(waivers.condemns(host, *judged, day) for judged in self._run_all(checks))
+            if track.current.when == "load":
+                track.node.forget(track.current.tools)
             active -= not self._advance(track)
 
     def run_cluster_checks(self, accepted: list[str]) -> None:
@@ -91,6 +93,7 @@ class Loop:
         stage = next(track.stages, None)
         if stage is None or self._runner.context.halt.is_set():
             self._coordinator.stage(track.node.name, "done")
+            track.node.forget(None)
             return False
         track.current = stage
         futures: list[Future[Result]] = []

@@ -53,6 +53,7 @@ class Outcomes:
             properties=tuple((str(name), str(value)) for name, value in item.user_properties),
         )
         self._raised, self._reports = [], []
+        del item.stash[FINDINGS]
         if skipped and not outcome.findings:
             reason = skipped.longrepr[2] if isinstance(skipped.longrepr, tuple) else "it is expected to fail"
             return replace(outcome, status="skipped", reason=reason.removeprefix("Skipped: "))

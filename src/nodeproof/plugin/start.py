@@ -1,9 +1,11 @@
 """Sets a run up: as the controller, as an xdist worker, or as both in one process."""
 
+import gc
 import os
 import pickle
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -39,6 +41,11 @@ class Invocation:
     record: Record | None = None
 
 
+class _QuickEnd:
+    def pytest_unconfigure(self) -> None:
+        gc.freeze()  # pytest is about to look through every object, five times over.
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if config.option.help or config.option.version:
@@ -59,6 +66,11 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     if config.option.timeout is None and not config.getini("timeout") and "PYTEST_TIMEOUT" not in os.environ:
         config.option.timeout = _BACKSTOP_SECONDS
     config.option.timeout_method = "signal"  # The other method ends the process, with no report.
+    # A large run makes millions of objects that last, and would spend a third of its time looking through them.
+    config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(50_000, 20, 100)
+    if not invocation.unsaved:
+        config.pluginmanager.register(_QuickEnd(), "nodeproof-end")
     return (yield)
 
 
@@ -78,6 +90,7 @@ def _start_controller(config: pytest.Config, invocation: Invocation) -> None:
 
     earlier = Earlier.find(config, invocation.rejudged)
     settings = arguments.read(config, invocation.given, earlier, invocation.retested)
+    settings = replace(settings, saved=not invocation.unsaved)
     if earlier and config.args_source != pytest.Config.ArgsSource.ARGS and not invocation.added_paths:
         invocation.default_paths = earlier.paths
     if invocation.default_paths and config.args_source != pytest.Config.ArgsSource.ARGS:

@@ -1,5 +1,6 @@
 """A link through Fabric and paramiko: one connection, and no process, for each node."""
 
+import contextlib
 import errno
 import functools
 import logging
@@ -34,6 +35,17 @@ _UNDERSTOOD = frozenset(
 )
 _SESSION_SECONDS = 30
 _UNACKNOWLEDGED_SECONDS = 60
+_BUILDING = threading.Lock()
+"""Threads that build connections from one Config at once corrupt it."""
+
+
+class _Connection(fabric.Connection):  # type: ignore[misc]
+    __setattr__ = object.__setattr__  # Fabric's own lists all attributes each time, which costs more than a login.
+
+
+@functools.cache
+def _config() -> fabric.Config:
+    return fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
 
 
 class Unsuitable(Exception):
@@ -73,6 +85,8 @@ class FabricLink:
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
+            with contextlib.suppress(OSError):
+                connection.transport.sock.shutdown(socket.SHUT_RDWR)
             connection.client.close()
 
     def _connect(self) -> fabric.Connection:
@@ -100,9 +114,8 @@ class FabricLink:
             "banner_timeout": timeout,
             "auth_timeout": timeout * 2,
         }
-        # A Config of its own: Fabric's is not safe to share between threads.
-        config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
-        connection = fabric.Connection(host, options["user"][0], port, config=config, connect_kwargs=login)
+        with _BUILDING:
+            connection = _Connection(host, options["user"][0], port, config=_config(), connect_kwargs=login)
         connection.client.set_missing_host_key_policy(host_keys)
         try:
             connection.open()
@@ -115,6 +128,7 @@ class FabricLink:
                 raise LinkError(f"the server on port {port} closed the connection", transient=True) from None
             raise Unsuitable from error
         connection.transport.set_keepalive(15)
+        sock.settimeout(5)  # paramiko's thread would wake ten times a second, for every node.
         return connection
 
 

@@ -37,6 +37,16 @@ _READS, _FOLLOW = source("reads.sh"), source("follow.sh")
 _FIND, _ATTACH, _DISCARD = (source(f"job_{part}.sh") for part in ("find", "attach", "discard"))
 _WRAPPER = source("job_wrapper.sh")
 _STOPPED = failed("stopped", "the run was stopped")
+_PLAIN = re.compile(r"([a-z/][\w./-]*)(?: +[\w./:,=%+@-]+)* *", re.ASCII)
+_WORDS = """
+    alias bg bind break builtin caller case cd chdir command compgen complete continue coproc declare dirs disown do
+    done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history if
+    in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift
+    shopt source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while
+    clock leave mark run
+"""
+_SHELL_WORDS = frozenset(_WORDS.split())
+"""Starting a shell costs a node as much as a quick command does, so a program with plain arguments gets none."""
 _CUT = re.compile(r"^$|^mux_client|Connection .*(closed|reset)|Broken pipe")
 """What is said last when it is the connection that ended, not the shell."""
 
@@ -214,7 +224,9 @@ class RemoteShell:
 
 
 def _call(command: Command) -> str:
-    return shlex.join(["run", f"{command.timeout:.2f}", command.device, command.script, command.stdin]) + "\n"
+    plain = _PLAIN.fullmatch(command.script)
+    program = plain[1] if plain and plain[1] not in _SHELL_WORDS else ""
+    return shlex.join(["run", f"{command.timeout:.2f}", command.device, command.script, command.stdin, program]) + "\n"
 
 
 def _text(data: bytes) -> str:

@@ -94,7 +94,9 @@ class Watcher:
                 heard.setdefault(name, set()).add(key)
         if heard:
             self._pass(list(heard), frozenset().union(*heard.values()))
-        if self._unjudged and (self._awaited <= self._late or time.monotonic() - self._last_answer > _STRAGGLER_SECONDS):
+        if self._unjudged and (
+            self._awaited <= self._late or time.monotonic() - self._last_answer > _STRAGGLER_SECONDS
+        ):
             self._unjudged, self._late = set(), set(self._awaited)
             # All are judged together, each on its last reading, so that what most of them miss is put down to set-up.
             self._pass(list(self.nodes), frozenset())

@@ -142,6 +142,7 @@ def _report(node: SimNode, after_load: bool) -> _Entry:
 
 
 @answers("nvml")
+@answers("nvml-processes")
 def nvml(node: SimNode, command: Command) -> Result:
     if HANG in node.faults:
         return hung(command)
@@ -149,5 +150,8 @@ def nvml(node: SimNode, command: Command) -> Result:
         return replace(hung(command), stdout="== stuck\n30417 (nvidia-smi)\n")
     denied = f"/dev/nvidia{victim(node)}\n" * (GPU_HIDDEN in node.faults)
     service = "inactive" if NO_FABRIC_MANAGER in node.faults or not node.built.nvlink.links else "active"
-    report = json.dumps(_report(node, command.key.endswith("@after-load")))
-    return printed(f"== denied\n{denied}== fabric-manager\n{service}\n== nvml\n{report}\n")
+    report = _report(node, command.key.endswith("@after-load"))
+    if command.tool == "nvml-processes":
+        asked = ("index", "handle", "uuid", "processes")
+        report["gpus"] = [{"links": []} | {k: gpu[k] for k in asked if k in gpu} for gpu in report.get("gpus", ())]
+    return printed(f"== denied\n{denied}== fabric-manager\n{service}\n== nvml\n{json.dumps(report)}\n")

@@ -35,6 +35,8 @@ class Entries:
         self._batches: list[_Batch] = []
         self._latest: list[Entry] = []
         self._characters = self._count = 0
+        self._chosen: dict[Subject, tuple[int, list[Entry]]] = {}
+        """Those of the latest that are on each subject, and how many entries there were in all."""
         for entry in entries:
             self.append(entry)
 
@@ -65,7 +67,9 @@ class Entries:
         for batch in self._batches:
             if subject in batch.subjects:
                 yield from (entry for entry in self._fetch(batch) if holds(entry.line))
-        yield from (entry for entry in self._latest if holds(entry.line))
+        if self._chosen.get(subject, (0, []))[0] != self._count:
+            self._chosen[subject] = self._count, [entry for entry in self._latest if holds(entry.line)]
+        yield from self._chosen.get(subject, (0, []))[1]
 
     @functools.cached_property
     def _file(self) -> IO[bytes]:

@@ -89,9 +89,10 @@ def ena_events(log: KernelLog) -> list[Event]:
 
 def _events(log: KernelLog, sender: re.Pattern[str], kinds: tuple[Kind, ...]) -> list[Event]:
     found: dict[tuple[str, Kind], Event] = {}
+    searches = [(kind, re.compile(kind.pattern).search) for kind in kinds]
     for entry in log.entries.about(keywords.NETWORK):
         if (match := sender.search(entry.text)) and (
-            kind := next((kind for kind in kinds if re.search(kind.pattern, entry.text)), None)
+            kind := next((kind for kind, search in searches if search(entry.text)), None)
         ):
             key = match["pci"] or match["name"], kind
             if key not in found:

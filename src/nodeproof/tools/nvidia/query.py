@@ -42,10 +42,10 @@ else
 fi
 """
 
-_NVML = f"""
+_NVML = """
 if command -v python3 >/dev/null; then
     echo '== nvml'
-    {python.RUN} && exit
+    {} && exit
 fi
 """
 
@@ -60,10 +60,15 @@ echo '== end'
 _RUNNING = {"active": True, "inactive": False, "failed": False}
 
 
-def _command(host: Host) -> Command:
+def _command(host: Host, only: str = "") -> Command:
     either = f"{python.PYTHON.need(host).test} || {{\n{NVIDIA_SMI.need(host).test}; }}"
     return Command(
-        script=_STUCK + _NODE + python.PYTHON.locate(host) + _NVML + NVIDIA_SMI.require(host) + _SMI,
+        script=_STUCK
+        + _NODE
+        + python.PYTHON.locate(host)
+        + _NVML.format(f"{python.RUN} {only}")
+        + NVIDIA_SMI.require(host)
+        + _SMI,
         stdin=python.bundle("nvml_report", "pynvml"),
         seconds=3,
         device="NVIDIA",
@@ -100,3 +105,5 @@ def _answer(result: Result, parts: dict[str, str]) -> Gpus:
 
 
 GPUS = Tool("nvml", _command, parse, recognise=smi.recognise, signs=smi.SIGNS)
+PROCESSES = Tool("nvml-processes", lambda host: _command(host, "processes"), parse)
+"""Far quicker: it asks only who is using each GPU."""

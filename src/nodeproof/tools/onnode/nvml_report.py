@@ -166,6 +166,9 @@ def describe(index: int) -> Dict[str, Any]:
     handle = ask("nvmlDeviceGetHandleByIndex", index)
     if failed(handle):
         return {"index": index, "handle": handle}
+    if "processes" in sys.argv:
+        entry = {"index": index, "uuid": ask("nvmlDeviceGetUUID", handle), "processes": processes(handle), "links": []}
+        return {name: answer for name, answer in entry.items() if answer not in ABSENT}
     entry = {name: ask("nvmlDeviceGet" + call[0], handle, *call[1:]) for name, call in CALLS.items()}
     entry.update(fields(handle, FIELDS))
     pci = ask("nvmlDeviceGetPciInfo", handle)

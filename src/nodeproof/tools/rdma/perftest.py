@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nodeproof.model.command import Command, Result
 from nodeproof.model.text import one_line
@@ -91,7 +92,7 @@ _SIGNS = ("iterations", "Dual-port")
 _HEADER = re.compile(r"#bytes\s+(?:#sl\s+)?#iterations\s+(?:BW peak|t_min|t_avg)\[")
 _DEVICE = re.compile(r"Dual-port +: \w+\s+Device +: (\S+)")
 _TITLE = re.compile(r"(Bidirectional )?(?:Post List )?BW (?:Multicast )?Test")
-_NUMBER = re.compile(r"\d{1,15}(?:\.\d+)?")
+_ROW = re.compile(r"\s*\d{1,15}(?:\.\d+)?(?:\s+\d{1,15}(?:\.\d+)?)*\s*")
 _FAILURE = re.compile(
     r"^[ \t]*(?:Completion with error|Failed status \d+|Did not detect devices|Port number \d+ state is"
     r"|Unable to (?:find the Infiniband|init the socket|Connect the HCA|create QP)"
@@ -102,12 +103,13 @@ _FAILURE = re.compile(
     re.M,
 )
 # perftest's MB has always been 2^20 bytes. It has said MiB since 2024.
-_TO_GIGABITS = {"Gb/sec": 1, "MB/sec": 2**20 * 8 / 1e9, "MiB/sec": 2**20 * 8 / 1e9}
+_TO_GIGABITS = {f"BW average[{unit}/sec]": 1 if unit == "Gb" else 2**20 * 8 / 1e9 for unit in ("Gb", "MB", "MiB")}
+_TIMES = {f"t_{name}[usec]": name for name in ("typical", "avg", "max")}
 
 
 @dataclass
 class Speed:
-    """All that was measured on one port."""
+    """All that was measured on one port. Its properties are for when all has been added."""
 
     bandwidths: list[dict[int, float]] = field(default_factory=list)
     """For each run: the average Gb/s by message size."""
@@ -120,17 +122,17 @@ class Speed:
     """A failure was the operating system's doing."""
     evidence: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def bandwidth(self) -> dict[int, float]:
         """The best at each size. Noise only ever makes a card look slower."""
         return {size: max(run.get(size, 0) for run in self.bandwidths) for one in self.bandwidths for size in one}
 
-    @property
+    @cached_property
     def latency(self) -> dict[int, float]:
         sizes = [size for run in self.latencies for size in run]
         return {size: min(run[size] for run in self.latencies if size in run) for size in sizes}
 
-    @property
+    @cached_property
     def peak(self) -> float:
         return max(self.bandwidth.values(), default=0)
 
@@ -215,32 +217,34 @@ def _read_tables(text: str, speed: Speed) -> str:
     """Adds the tables' figures to `speed`. Returns what is wrong with them, if anything is."""
     bandwidth: dict[int, float] = {}
     latency: dict[int, float] = {}
-    columns: list[str] = []
+    columns: dict[str, int] = {}
+    rates: list[tuple[int, float]] = []
+    times: list[tuple[str, int]] = []
     ruled = unfinished = False
-    directions = 1
+    directions, width = 1, 0
     for line in text.splitlines():
-        cells = line.split()
-        if header := _HEADER.search(line):
-            columns, unfinished = _COLUMN.findall(line, header.start()), True
-        elif title := _TITLE.search(line):
+        if columns and _ROW.fullmatch(line):
+            cells = line.split()
+            unfinished = ruled or len(cells) < width
+            if len(cells) < width:
+                continue
+            size = int(float(cells[columns["#bytes"]]))
+            for column, factor in rates:
+                bandwidth[size] = max(float(cells[column]) * factor / directions, bandwidth.get(size, 0))
+            for name, column in times:
+                speed.times.setdefault(name, {})[size] = float(cells[column])
+            if typical := next(filter(None, (float(cells[at]) for name, at in times if name != "max")), 0):
+                latency[size] = typical
+        elif header := _HEADER.search(line):
+            columns, unfinished = {name: at for at, name in enumerate(_COLUMN.findall(line, header.start()))}, True
+            width = max(columns.values()) + 1
+            rates = [(columns[title], factor) for title, factor in _TO_GIGABITS.items() if title in columns]
+            times = [(name, columns[title]) for title, name in _TIMES.items() if title in columns]
+        elif "Test" in line and (title := _TITLE.search(line)):
             # A bidirectional test prints the sum, and a floor is for one direction.
             directions = 2 if title[1] else 1
         elif line.lstrip().startswith("-" * 20):
             ruled, unfinished = True, False
-        elif columns and cells and all(map(_NUMBER.fullmatch, cells)):
-            unfinished = ruled or len(cells) < len(columns)
-            if len(cells) < len(columns):
-                continue
-            row = dict(zip(columns, map(float, cells), strict=False))
-            size = int(row["#bytes"])
-            for unit, factor in _TO_GIGABITS.items():
-                if f"BW average[{unit}]" in row:
-                    bandwidth[size] = max(row[f"BW average[{unit}]"] * factor / directions, bandwidth.get(size, 0))
-            if typical := row.get("t_typical[usec]") or row.get("t_avg[usec]"):
-                latency[size] = typical
-            for column in ("typical", "avg", "max"):
-                if f"t_{column}[usec]" in row:
-                    speed.times.setdefault(column, {})[size] = row[f"t_{column}[usec]"]
     speed.bandwidths += [bandwidth] if bandwidth else []
     speed.latencies += [latency] if latency else []
     if not (bandwidth or latency):

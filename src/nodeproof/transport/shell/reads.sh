@@ -13,7 +13,7 @@ lifeline=$!
 trap leave EXIT
 trap 'exit 1' HUP PIPE TERM
 
-# run SECONDS DEVICE SCRIPT STDIN
+# run SECONDS DEVICE SCRIPT STDIN [PROGRAM]: with a PROGRAM, the script is only plain words, and needs no shell.
 run() {
     case $hung in *" $2 "*) mark held; return ;; esac
     clock
@@ -21,6 +21,8 @@ run() {
     # After -k, `timeout` kills itself with its group, so it returns even if the command cannot die.
     if [ -n "$4" ]; then
         printf %s "$4" 2>/dev/null | timeout -k 2 "$1" $shell -c "$3" 3<&- &
+    elif [ -n "$5" ] && command -v "$5" >/dev/null; then
+        timeout -k 2 "$1" $3 3<&- &
     else
         timeout -k 2 "$1" $shell -c "$3" 3<&- &
     fi
