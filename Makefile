@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long lint docs system-packages
+.PHONY: demo test test-long benchmarks lint docs system-packages
 
 # The demo has faults planted in it, so its run fails the gate. Status 1 is that; any other is an error.
 demo: .venv/installed
@@ -12,6 +12,9 @@ demo: .venv/installed
 test test-long: .venv/installed-dev .venv/installed-torch .venv/installed-kube system-packages
 	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --dist worksteal \
 		-m "$(if $(filter test,$@),not long,long)"
+
+benchmarks: .venv/installed-dev system-packages
+	$(BIN)/python benchmarks/all.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -77,9 +77,8 @@ class Slurm:
         wait_until(lambda: self.ask("sinfo", "-h", "-o", "%D %t") == f"{len(self.workers)} idle")
 
     def on(self, node, command):
-        ssh = [require("ssh"), "-F", self.bed.ssh_config, "-o", "StrictHostKeyChecking=accept-new", node.name]
-        script = f"export SLURM_CONF={self.conf}; {command}"
-        subprocess.run([*ssh, script], check=True, stdin=subprocess.DEVNULL, timeout=60)
+        if status := node.run(f"export SLURM_CONF={self.conf}; {command}"):
+            raise subprocess.CalledProcessError(status, command)
 
     def ask(self, program, *arguments):
         environment = {"SLURM_CONF": str(self.conf)}

@@ -20,8 +20,8 @@ hostname "$1" && cd "$2" || exit
 for folder in /var/tmp /run /dev/shm; do mount -t tmpfs none $folder || exit; done
 mkdir -m 755 /run/sshd
 mount --bind sys /sys && mount --bind kmsg /dev/kmsg && mount --bind boot_id /proc/sys/kernel/random/boot_id || exit
-$4 "$3" -D -f "$2/sshd_config" -E "$2/sshd.log" &
-wait
+[ ! -e before_sshd ] || . ./before_sshd
+while $4 "$3" -D -f "$2/sshd_config" -E "$2/sshd.log" & wait $!; [ -e restart_sshd ]; do rm restart_sshd; sleep 2; done
 """
 
 
@@ -62,6 +62,7 @@ class BedNode:
         self.sshd_settings = []
         self.path = f"{self.home}/bin:/usr/bin:/bin"
         self.process = None
+        self.own_network = False
         for folder in ("bin", "lib", "sys/class", "sys/bus/pci/devices"):
             (self.home / folder).mkdir(parents=True)
         self.write("kmsg", BOOT_LINE)
@@ -111,6 +112,7 @@ class BedNode:
         self.write("sshd.log", "")
         as_user = f"unshare --map-user={os.getuid()} --map-group={os.getgid()}" if os.getuid() else ""
         namespaces = ["unshare", "-rmupf" if os.getuid() else "-mupf", "--kill-child", "--mount-proc"]
+        namespaces += ["--net"] * self.own_network
         self.process = subprocess.Popen(
             [*namespaces, "sh", "-c", _ENTER, "sh", self.name, self.home, require("sshd"), as_user],
             stdin=subprocess.DEVNULL,
@@ -128,6 +130,11 @@ class BedNode:
             self.process.kill()
             self.process.wait()
             self.process = None
+
+    def run(self, command):
+        """Over SSH, and so within the node's own namespaces."""
+        ssh = [require("ssh"), "-F", self.bed.ssh_config, "-o", "StrictHostKeyChecking=accept-new", self.name, command]
+        return subprocess.run(ssh, stdin=subprocess.DEVNULL, timeout=60).returncode
 
     def reboot(self):
         self.stop()

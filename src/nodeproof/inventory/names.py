@@ -98,6 +98,8 @@ def _size(ranges: str, pattern: str) -> int:
         first, last = int(span[1]), int(span[2] or span[1])
         if last < first:
             raise BadInput(f"bad range in {pattern[:80]!r}: {part} runs backwards")
+        if span[3] and last - first > 100 * MAX_NODES:
+            raise BadInput(f"bad range in {pattern[:80]!r}: {part} is too wide")
         total += (last - first) // int(span[3] or 1) + 1
     return total
 

@@ -28,6 +28,11 @@ class Finding(Struct, frozen=True, kw_only=True):
     """A command that shows it without nodeproof."""
 
     @property
+    def logged(self) -> bool:
+        """It is on record, such as in the kernel log, and so is no passing state of a node that is still starting."""
+        return bool(self.evidence) and self.verdict != Verdict.INCONCLUSIVE
+
+    @property
     def text(self) -> str:
         return f"{self.component}: {self.message}" if self.component else self.message
 

@@ -40,6 +40,8 @@ def read_settings(path: Path, what: str) -> str:
             data = file.read(_SETTINGS_LIMIT + 1)
     except OSError as error:
         raise BadInput(f"cannot read {what} {path}: {error.strerror}") from None
+    except ValueError:
+        raise BadInput(f"cannot read {what}: its path holds a null character") from None
     if len(data) > _SETTINGS_LIMIT:
         raise BadInput(f"{what} {path} is over the limit of {_SETTINGS_LIMIT >> 20} MiB")
     try:

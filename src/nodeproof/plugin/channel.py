@@ -57,7 +57,11 @@ def serve(channel: Any, coordinator: Coordinator) -> None:
         if number:
             answer.add_done_callback(lambda done: reply(number, done))
 
-    channel.setcallback(lambda batch: [receive(data) for data in batch])
+    def receive_all(batch: list[bytes]) -> None:
+        for data in batch:
+            receive(data)
+
+    channel.setcallback(receive_all)
 
 
 class _SessionWatcher:

@@ -104,6 +104,8 @@ def _start_controller(config: pytest.Config, invocation: Invocation) -> None:
         earlier.check_same_checks(config)
     if config.pluginmanager.has_plugin("xdist") and config.option.numprocesses is None and not config.option.tx:
         config.option.numprocesses = 0 if config.option.usepdb else _workers(len(settings.targets))
+    if getattr(config.option, "tx", None) and config.option.dist == "no":
+        config.option.dist = "load"  # Without it, xdist ignores --tx.
     config.pluginmanager.register(Controller(config, settings, invocation, earlier), "nodeproof-controller")
 
 

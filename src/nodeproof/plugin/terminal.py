@@ -59,6 +59,8 @@ class Terminal:
             config.add_cleanup(own.close)
         if not self._verbose:
             reporter.showfspath = False
+            if not config.option.collectonly:  # Its count includes the checks that apply to no node.
+                reporter.report_collect = lambda final=False: None
             if config.pluginmanager.has_plugin("terminaldistreporter"):
                 config.pluginmanager.unregister(name="terminaldistreporter")  # It calls workers "nodes".
 

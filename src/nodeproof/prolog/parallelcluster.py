@@ -47,5 +47,5 @@ def read(path: Path) -> tuple[Queue, ...]:
         # libyaml reads the configuration of a large cluster ten times as fast.
         document = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         return msgspec.convert(document, _Cluster, strict=False).scheduling.slurm_queues
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
+    except (yaml.YAMLError, msgspec.ValidationError, ValueError, RecursionError) as error:
         raise BadInput(f"ParallelCluster's configuration {path}: {one_line(str(error))}") from None

@@ -66,7 +66,7 @@ def load(path: Path | None) -> Settings:
         return Settings()
     try:
         settings = _parse(msgspec.toml.decode(read_settings(path, "the file")))
-    except (msgspec.DecodeError, BadInput) as error:
+    except (msgspec.DecodeError, BadInput, ValueError, RecursionError) as error:
         raise BadInput(f"the prolog's settings {path}: {error}") from None
 
     def placed(name: str) -> str:

@@ -3,7 +3,10 @@
 import time
 from functools import partial
 
+from msgspec.structs import replace
+
 from nodeproof.model.errors import ServiceError, Untested
+from nodeproof.model.identity import Identity
 from nodeproof.model.record import NodeRecord
 from nodeproof.model.text import counted, one_line
 from nodeproof.model.verdict import Verdict
@@ -62,11 +65,18 @@ class Visit:
     def _check(self, mode: Mode) -> NodeRecord | None:
         """The verdict that condemns the node, if any does."""
         seen = self._run("the passive checks", ())
-        if seen and not seen.node.verdict.condemns and mode == "diagnostics":
-            try:
-                seen = self._diagnose(seen)
-            except Untested as error:
-                self._log.say(f"no GPU diagnostic: {error}")
+        if seen and seen.node.verdict.condemns:
+            logged = tuple(finding for finding in seen.node.findings if finding.verdict.condemns and finding.logged)
+            if not Identity(uptime=passes.now()).settling:
+                return seen.node
+            if logged:
+                return replace(seen.node, verdict=logged[0].verdict, findings=logged)
+            self._log.say("the node has only just started, so its links and drivers may yet come up")
+        try:
+            seen = self._diagnose(seen) if seen and mode == "diagnostics" else None
+        except Untested as error:
+            self._log.say(f"no GPU diagnostic: {error}")
+            return None
         return seen.node if seen and seen.node.verdict.condemns else None
 
     def _diagnose(self, seen: Examined) -> Examined | None:

@@ -73,6 +73,8 @@ class Member(Struct, frozen=True, kw_only=True):
     """The platform has a reboot or a replacement of it under way."""
     at_rest: bool = False
     """The platform vouches that no request to repair it is pending. One that only queues requests never can."""
+    vacant: bool = False
+    """Its machine has been given up, and the name waits for a job to need another."""
 
 
 class Survey(Struct, frozen=True):

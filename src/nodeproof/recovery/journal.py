@@ -1,5 +1,6 @@
 """`recovery.jsonl` in a run's folder. Each step is on the disk before it is taken."""
 
+import errno
 import fcntl
 import os
 import time
@@ -69,9 +70,12 @@ class Journal:
 
     def add(self, entry: Entry) -> None:
         line = msgspec.json.encode(msgspec.structs.replace(entry, time=timestamp(time.time()))) + b"\n"
-        if self._file.write(line) != len(line):
-            raise OSError(f"the disk that holds {self._file.name} is full")
-        os.fsync(self._file.fileno())
+        try:
+            if self._file.write(line) != len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            raise BadInput(f"cannot write {self._file.name}, so no more is done: {error.strerror}") from None
 
     def close(self) -> None:
         self._file.close()

@@ -113,6 +113,9 @@ class Machine:
     def _prepare(self, case: Case, member: Member) -> bool:
         """Does what needs no look at the node. Gives whether the rest of its step is due."""
         step = case.entry.step
+        if member.vacant:
+            self._backend.restore(member)
+            return self._leave(case, "gone")
         if member.protected or member.held:
             return self._abandon(case, f"{LEFT_ALONE}{member.protected or member.held}")
         if step == "mark":

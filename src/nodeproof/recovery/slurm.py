@@ -25,6 +25,7 @@ Platform = Literal["plain", "hyperpod", "parallelcluster"]
 _OURS = "nodeproof: "
 _HYPERPOD = {"reboot": "Action:Reboot", "replace": "Action:Replace"}
 _IN_COMMENT = re.compile(r"(.*?) ?nodeproof=(\{\S*)(.*)")
+_SILENT = {"DOWN", "NOT_RESPONDING"}
 _SLURMS_OWN = ("Not responding", "Node unexpectedly rebooted", "Prolog error", "Kill task failed")
 """Reasons that a failing node earns from Slurm itself. On a node that is not ours, they are respected like any."""
 
@@ -46,7 +47,7 @@ class SlurmBackend(Backend):
             node.name: self._member(node, stored[node.name], node.name in serving, _reservation(node.name) in reserved)
             for node in listed
             # A cloud node that is powered down is no machine, and must not raise the breaker's limit.
-            if "POWERED_DOWN" not in node.states or _reservation(node.name) in reserved
+            if "POWERED_DOWN" not in node.states or stored[node.name].mark
         }
         return Survey(members, {name: one.counted for name, one in stored.items() if one.counted})
 
@@ -114,28 +115,26 @@ class SlurmBackend(Backend):
 
     def _member(self, node: SlurmNode, stored: Stored, serves: bool, reserved: bool) -> Member:
         drained = node.out_of_service and node.reason.startswith(_OURS)
-        earned = node.out_of_service and _earned(node, stored)
+        ours = drained or (node.out_of_service and _earned(node, stored))
         mark = None
-        if drained or reserved or (earned and self._platform == "plain"):
-            said = node.reason.removeprefix(_OURS).partition(": ")[2] if drained else ""
-            mark = replace(
-                stored.mark or Mark(action="replace" if "replace" in node.reason[:20] else "reboot"), reason=said
-            )
-        # While a platform repairs a node, the reasons are its own.
-        in_repair = bool(reserved and mark and mark.sent and (node.out_of_service and not drained))
-        ours = drained or (mark and earned) or (in_repair and node.reason.startswith(("Action:", "Scheduler health")))
-        theirs = (node.out_of_service or node.rebooting) and not ours and not (reserved and not node.out_of_service)
-        repairing = node.rebooting or node.reason in _HYPERPOD.values()
-        queues = not self._commands and self._platform == "plain"
+        if ours or reserved:
+            action, _, said = node.reason.removeprefix(_OURS).partition(": ") if drained else ("", "", "")
+            mark = replace(stored.mark or Mark(action="replace" if action == "replace" else "reboot"), reason=said)
+        with_hyperpod = node.reason in _HYPERPOD.values()
+        # While a platform repairs a node that we hold, the reasons are its own.
+        with_platform = reserved and (with_hyperpod or bool(mark and mark.sent))
+        theirs = (node.out_of_service or node.rebooting) and not (ours or with_platform)
+        repairing = node.rebooting or with_hyperpod
         return Member(
             name=node.name,
             aliases=(node.hostname, node.address),
             protected="a controller or login node" * serves,
-            held=one_line(node.reason or "+".join(sorted(node.states))) if theirs and not in_repair else "",
+            held=one_line(node.reason or "+".join(sorted(node.states))) if theirs else "",
             mark=mark,
             repairing=repairing,
-            # Slurm adds to the reason as a reboot goes on, and clears its flags if the reboot takes too long.
-            at_rest=queues and not repairing and not node.states & {"DOWN", "NOT_RESPONDING"},
+            # A reboot that has taken too long leaves the node down, with no flag to show for it.
+            at_rest=self._platform == "plain" and not (self._commands or repairing or node.states & _SILENT),
+            vacant=self._platform == "parallelcluster" and "POWERED_DOWN" in node.states,
         )
 
     def _drain(self, node: SlurmNode, mark: Mark) -> None:

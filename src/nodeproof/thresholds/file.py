@@ -48,6 +48,8 @@ def parse(text: str, name: str, *, site: bool) -> File:
         return _Reader(name, site).read(msgspec.toml.decode(text))
     except (msgspec.DecodeError, BadInput) as error:
         raise BadInput(f"{name}: {error}") from None
+    except ValueError:
+        raise BadInput(f"{name}: a number in it is too long") from None
     except RecursionError:
         raise BadInput(f"{name}: nested too deeply") from None
 

@@ -43,7 +43,8 @@ class Reader:
         """The last whole reading, with what has been heard since."""
         with self._lock:
             boot = self._boot()
-            later = self._heard | ({LOG: self._log} if self._log and LOG in self._results else {})
+            readable = follow.lines_of(self._results.get(LOG, Result()))
+            later = self._heard | ({LOG: self._log} if self._log and readable else {})
             return self._results | {key: result for key, result in later.items() if boot and result.boot_id == boot}
 
     def poll(self) -> None:
@@ -110,7 +111,12 @@ class Reader:
     def _take_log(self, log: Result | None) -> bool:
         """Gives whether it has other lines than the last."""
         before = self._log if log and self._log and self._log.boot_id == log.boot_id else None
-        if log is None or (before and _uptime(before) > _uptime(log)):
+        if (
+            log is None
+            or log.failure
+            or not follow.lines_of(log)
+            or (before and follow.read_at(before) > follow.read_at(log))
+        ):
             return False
         self._log = follow.carry_over(before, log) if before else log
         return not before or follow.lines_of(before) != follow.lines_of(self._log)
@@ -130,19 +136,13 @@ class Reader:
     def _reread_log(self, command: Command) -> bool:
         log = self._read([command])[LOG]
         with self._lock:
-            return not log.failure and self._take_log(log)
+            return self._take_log(log)
 
     def _hear(self, key: str, news: Result) -> bool:
         """A notice that is only repeated waits for the next poll."""
         with self._lock:
             before, self._heard[key] = self._heard.get(key), news
         return not before or _gist(before) != _gist(news)
-
-
-def _uptime(log: Result) -> float:
-    """When it was read. A reading that failed is as new as any."""
-    words = log.stdout[:80].split()
-    return float(words[2]) if len(words) > 2 and words[2].replace(".", "", 1).isdecimal() else float("nan")
 
 
 def _gist(news: Result) -> set[str]:

@@ -14,7 +14,6 @@ from nodeproof.model.command import Result
 from nodeproof.model.errors import BadInput
 from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.target import Target
-from nodeproof.model.verdict import Verdict
 from nodeproof.tools import identity
 from nodeproof.tools.base import EARLIER
 from nodeproof.transport.remote import RemoteShell
@@ -166,9 +165,7 @@ class Watcher:
         whole = not source.only
         if node.boot_id and self._is_settling(name, results[IDENTITY]):
             # Links and drivers are still starting. Only what the kernel has logged counts.
-            logged = tuple(
-                finding for finding in node.findings if finding.evidence and finding.verdict != Verdict.INCONCLUSIVE
-            )
+            logged = tuple(finding for finding in node.findings if finding.logged)
             node, whole = replace(node, findings=logged, checks={}), False
         elif whole:
             for key in source.windowed[name]:

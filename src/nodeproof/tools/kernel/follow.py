@@ -38,6 +38,12 @@ def lines_of(result: Result) -> str:
     return result.stdout.partition(_START)[2]
 
 
+def read_at(result: Result) -> float:
+    """In seconds since boot."""
+    clock = re.match(r"== clock\n(\d{1,12}\.?\d*) ", result.stdout)
+    return float(clock[1]) if clock else 0
+
+
 def carry_over(earlier: Result, later: Result) -> Result:
     """The later reading, led by the earlier one's lines from before it starts. Both must be of one boot.
 

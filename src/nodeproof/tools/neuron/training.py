@@ -84,7 +84,7 @@ def parse(result: Result) -> Training:
             report = json.loads(line)
             rank = Rank(int(report["rank"]), [float(loss) for loss in report["losses"]], int(report["wrong"]))
             started, backend, torch = int(report["ranks"]), str(report["backend"]), str(report["torch"])
-        except (ValueError, LookupError, TypeError, OverflowError):
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             continue
         if rank.losses:
             ranks[rank.rank] = rank
