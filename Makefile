@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long benchmarks lint docs system-packages
+.PHONY: demo for-tests test test-long benchmarks lint docs system-packages
 
 # The demo has faults planted in it, so its run fails the gate. Status 1 is that; any other is an error.
 demo: .venv/installed
 	$(BIN)/pytest --nodes demo || test $$? -eq 1
 
-test test-long: .venv/installed-dev .venv/installed-torch .venv/installed-kube system-packages
+for-tests: .venv/installed-dev .venv/installed-kube system-packages
+
+test-long: .venv/installed-torch
+test test-long: for-tests
 	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --dist worksteal \
 		-m "$(if $(filter test,$@),not long,long)"
 

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 
+import pytest
 from bed.dcgm import install, state
 from bed.sshd import wait_until
 
@@ -65,6 +66,7 @@ def test_a_diagnostic_that_ends_leaves_all_as_it_was(bed, operator):
     assert f"dcgmi diag -r 4 -p {parameters} -v -j" in (bed.nodes["stopped"].home / "calls").read_text()
 
 
+@pytest.mark.long
 def test_all_is_put_back_after_a_time_out_a_stop_and_the_runners_death(bed, operator):
     fates = {"late": None, "stop": signal.SIGINT, "kill": signal.SIGKILL}
     for fate in fates:

@@ -18,6 +18,7 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnknownMarkWarning")
 @pytest.mark.parametrize("name", GENERATED)
 def test_generated_pages_are_current(name):
     assert (DOCS / name).read_text() == GENERATED[name](), "run `make docs`"

@@ -18,7 +18,7 @@ def install(source, folder):
     return folder / "bin/nodeproof"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_demo_runs_in_an_empty_folder(tmp_path, source):
     copy = tmp_path / "copy"
     shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "reports", "__pycache__"), symlinks=True)

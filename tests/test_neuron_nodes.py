@@ -102,6 +102,7 @@ def test_reads_and_the_local_all_reduce_over_ssh(bed, operator):
     bed.assert_clean()
 
 
+@pytest.mark.long
 def test_the_training_workload_runs_under_torchrun_and_catches_a_wrong_sum(bed, operator):
     torchrun = shutil.which("torchrun", path=BIN) or require("torchrun")
     trainium(bed, "good").tool("torchrun", f'exec {torchrun} "$@"')

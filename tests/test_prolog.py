@@ -90,6 +90,7 @@ def test_only_the_jobs_gpus_are_loaded_and_a_pass_is_reused(fleet, operator):
     assert "the job has no GPU here" in cluster.read("prolog.log")
 
 
+@pytest.mark.long
 def test_a_spent_budget_and_errors_of_our_own_let_the_job_run(fleet, operator):
     cluster = Cluster(fleet, operator, 1, 'mode = "diagnostics"\nbudget = 10', with_dcgm=["n1"], seconds=100000)
     before = dcgm.state(fleet.bed.nodes["n1"])
@@ -105,6 +106,7 @@ def test_a_spent_budget_and_errors_of_our_own_let_the_job_run(fleet, operator):
     assert cluster.call("n1", SLURM_JOB_ID=3) == 0
 
 
+@pytest.mark.long
 def test_a_job_that_trips_node_after_node_stops_at_the_breaker(fleet, operator):
     cluster = Cluster(fleet, operator, 3, 'mode = "passive"')
     for name in fleet.bed.nodes:

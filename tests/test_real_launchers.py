@@ -68,7 +68,9 @@ def all_healthy_but(count, **verdicts):
     return {f"alias-{name}": verdicts.get(name, "healthy") for name in NAMES[:count]}
 
 
-@pytest.mark.parametrize("launcher", ["mpirun", "srun"])
+@pytest.mark.parametrize(
+    "launcher", [pytest.param("mpirun", marks=pytest.mark.long), pytest.param("srun", marks=pytest.mark.long)]
+)
 def test_a_slow_node_and_then_a_hanging_one_is_named_and_nothing_is_left(bed, operator, launcher):
     cluster = Cluster(bed, operator, launcher)
 

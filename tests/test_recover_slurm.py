@@ -74,6 +74,23 @@ def test_the_cycle_an_escalation_and_an_administrators_drain(fleet, operator):
     assert slurm.node("n3") == ("drained", "new cables")
 
 
+@pytest.mark.long
+def test_a_reboot_that_outlasts_slurms_patience_is_still_checked(fleet, operator):
+    cluster = Cluster(fleet, operator, 1, "ResumeTimeout=1")
+    slow = (fleet.bed.folder / "reboot").read_text().replace("sleep 1;", "sleep 50;")
+    fleet.script(
+        "reboot",
+        slow.replace("NODEPROOF_NODE=", ": ").replace("sleep 50;", f"sleep 50; NODEPROOF_NODE=n1 {fleet.restart};"),
+    )
+    fleet.fault("n1", lasting=True)
+
+    done = cluster.recover(cluster.test().folder, "--execute")
+
+    assert "reboot timed out" in (cluster.slurm.folder / "ctld.log").read_text()
+    assert "to replace by hand" in done.output
+    assert (fleet.repairs("n1"), cluster.takes_jobs()) == (["reboot"], False)
+
+
 def test_the_guards(fleet, operator):
     cluster = Cluster(fleet, operator)
     for name in fleet.bed.nodes:
@@ -103,6 +120,7 @@ def test_the_guards(fleet, operator):
     assert "and 2 more in the last hour" in cluster.recover(later.folder, "--execute").output
 
 
+@pytest.mark.long
 def test_killed_at_every_step_it_reboots_once(fleet, operator):
     cluster = Cluster(fleet, operator, 1)
     fleet.fault("n1")
@@ -116,7 +134,10 @@ def test_killed_at_every_step_it_reboots_once(fleet, operator):
     assert (status, fleet.repairs("n1"), cluster.slurm.node("n1")[1]) == (0, ["reboot"], "none")
 
 
-@pytest.mark.parametrize(("action", "reason"), [("reboot", "Action:Reboot"), ("replace", "Action:Replace")])
+@pytest.mark.parametrize(
+    ("action", "reason"),
+    [("reboot", "Action:Reboot"), pytest.param("replace", "Action:Replace", marks=pytest.mark.long)],
+)
 def test_hyperpod_gets_its_exact_reason_and_cannot_return_a_node_untested(fleet, operator, action, reason):
     cluster = Cluster(fleet, operator, 1)
     slurm = cluster.slurm
@@ -137,6 +158,7 @@ def test_hyperpod_gets_its_exact_reason_and_cannot_return_a_node_untested(fleet,
     wait_until(cluster.takes_jobs)
 
 
+@pytest.mark.long
 def test_parallelcluster_drains_only_to_replace(fleet, operator):
     cluster = Cluster(fleet, operator, 2)
     fleet.fault("n1")

@@ -26,6 +26,7 @@ def ip(command):
     subprocess.run([require("ip"), *command.split()], check=True)
 
 
+@pytest.mark.long
 def test_the_verdicts_are_the_same(own_network, fleet, operator):
     bed = fleet.bed
     ip("link set lo up")

@@ -1,5 +1,6 @@
 """Whole runs against nodes behind real SSH servers."""
 
+import pytest
 from bed.sshd import free_port, keygen, require
 from junitparser import Error, Failure, JUnitXml
 
@@ -7,7 +8,8 @@ FIRST_CHECKS = "reachable or gpu_count or nvlink_count or test_xid or test_stres
 BRIEF_STRESS = "[defaults]\nstress = { seconds = 2, memory = 1, disk = 4 }\n"
 
 
-def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, operator):
+@pytest.mark.parametrize("counts", [[2], pytest.param([0, 4], marks=pytest.mark.long)], ids=str)
+def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, operator, counts):
     stress_ng = require("stress-ng")
     for number in range(1, 17):
         node = bed.add(f"gpu{number:02}")
@@ -27,7 +29,7 @@ def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, ope
     expected |= dict.fromkeys(["gpu04", "gpu05", "gpu06", "gpu07"], "inconclusive") | {"gpu09": "reboot"}
     arguments = [*bed.options, "-k", FIRST_CHECKS, "--thresholds", operator.write("site.toml", BRIEF_STRESS)]
 
-    for workers in (0, 2, 4):
+    for workers in counts:
         run = operator.run(*arguments, "-n", workers)
 
         assert (run.status, run.verdicts) == (1, expected)

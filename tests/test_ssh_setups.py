@@ -122,6 +122,7 @@ def test_a_proxy_command(bed, attempt):
     assert bed.nodes["bastion"].sshd_log.count("Accepted publickey") == 1
 
 
+@pytest.mark.long
 def test_a_bastion_with_the_default_max_startups_serves_128_nodes(bed, operator):
     bastion = bed.add("bastion", instance_type="")
     # A node is an address here, and an sshd listens on at most 16.

@@ -172,6 +172,7 @@ def test_a_fault_outlasts_a_flood_that_overwrites_the_ring():
     assert log.stdout.count("\n") < 5100
 
 
+@pytest.mark.long
 def test_a_hung_node_delays_no_other_and_a_lost_one_is_said_once(fleet, watch, operator):
     good, hung = fleet.add("good"), fleet.add("hung")
     fleet.add("lost")

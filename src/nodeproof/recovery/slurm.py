@@ -36,10 +36,12 @@ class SlurmBackend(Backend):
     def __init__(self, platform: Platform | None = None, commands: site.Commands | None = None) -> None:
         self._configuration = slurm.configuration()
         self._commands = commands or {}
+        self._listed: dict[str, SlurmNode] = {}
         self._platform = platform or self._detect()
 
     def survey(self) -> Survey:
         listed = slurm.nodes()
+        self._listed = {node.name: node for node in listed}
         serving = service_nodes(self._configuration, listed)
         reserved = slurm.reservations() if self._platform != "plain" else set()
         stored = {node.name: _stored(node) for node in listed}
@@ -107,6 +109,13 @@ class SlurmBackend(Backend):
         if action == "replace":
             return "a drain, on which ParallelCluster terminates it" * (self._platform == "parallelcluster")
         return "scontrol reboot" * (self._configuration.get("RebootProgram", "(null)") != "(null)")
+
+    def beat(self, member: Member) -> None:
+        """A reboot leaves the node down and no longer drained, and ReturnToService=2 would then resume it untested."""
+        node = self._listed.get(member.name)
+        slipping = node and "DOWN" in node.states and not ("DRAIN" in node.states or node.rebooting)
+        if node and slipping and self._platform == "plain" and node.reason.startswith(_OURS):
+            slurm.update(node.name, State="DRAIN", Reason=node.reason)
 
     def _detect(self) -> Platform:
         if "parallelcluster" in self._configuration.get("ResumeProgram", ""):

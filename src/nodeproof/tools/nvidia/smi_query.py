@@ -129,7 +129,7 @@ def _xml(text: str) -> Report:
             elif 2 < len(path) <= 2 + _DEPTH and path[1] == "gpu" and path[2] != "supported_clocks":
                 report.blocks[-1].lines.append(("/".join(path[2:]), value))
             path.pop()
-            report.whole = not path
+            report.whole = not path and all(any(value for _, value in block.lines) for block in report.blocks)
     except (ElementTree.ParseError, ValueError):
         report.whole = False
     return report
