@@ -138,4 +138,4 @@ def test_a_bastion_with_the_default_max_startups_serves_128_nodes(bed, operator)
     run = operator.run("--nodes=n[1-128]", "--ssh-config", bed.ssh_config, check, "-n", 2)
 
     assert run.status == 0
-    assert bastion.sshd_log.count("Accepted publickey") == 128
+    assert bastion.sshd_log.count("Accepted publickey") in range(128, 160)  # A login that is dropped is tried again.

@@ -47,6 +47,8 @@ class Runner:
             for name, future in [(target.name, self._session(target).discover()) for target in self.own]:
                 seen[name] = self._identity(future)
         self.hosts = {host.name: host for host in self.coordinator.discovered(self.share, seen).result()}
+        # Another runner may be the one that they answered, such as a dead worker whose share this now is.
+        self.context.answered.update(name for name, host in self.hosts.items() if not host.unreachable)
 
     def node(self, name: str) -> Node:
         if name not in self._nodes:
