@@ -1,6 +1,7 @@
 """`nodeproof watch`."""
 
 import contextlib
+import gc
 import os
 import signal
 import threading
@@ -53,7 +54,10 @@ class _Checks:
         arguments = ["--nodes=watched", "--level=passive", *(f"{o}={value}" for o, value in options.items() if value)]
         paths = list(map(str, self.site))
         invocation = Invocation(Given(list(targets), source), [str(shipped.CHECKS)], paths, unsaved=True)
-        return quietly(arguments, invocation)
+        try:
+            return quietly(arguments, invocation)
+        finally:
+            gc.collect()  # A pytest session is one great cycle of references.
 
 
 @click.command()

@@ -32,7 +32,7 @@ keep() {{ awk -v wanted='{"|".join(KEYWORDS)}' -v before="$1" '
     before != "" && /^\[/ {{ split(substr($0, 2), stamp, "]"); if (stamp[1] + 0 >= before + 0) exit }}
     NR == 1 || $0 ~ wanted {{
         kind = substr($0, index($0, "]") + 1)
-        gsub(/(pid|sector|block|tag)[= ][0-9]+|0x[0-9a-fA-F]+/, "", kind)
+        gsub(/(pid|sector|block|tag)[= ][0-9]+|0x[0-9a-fA-F]+|[ =#][0-9][0-9][0-9]+( |$)/, "", kind)
         slot = kind SUBSEP (seen[kind]++ % 1000)
         if (slot in held) delete kept[held[slot]]
         kept[held[slot] = ++count] = $0
