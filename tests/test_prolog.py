@@ -77,6 +77,7 @@ def test_a_fault_drains_its_node_and_the_job_runs_on_one_without_dcgm(fleet, ope
     assert cluster.read("other").split() == ["1"]
 
 
+@pytest.mark.long
 def test_only_the_jobs_gpus_are_loaded_and_a_pass_is_reused(fleet, operator):
     cluster = Cluster(fleet, operator, 1, 'mode = "diagnostics"', with_dcgm=["n1"])
 
@@ -119,6 +120,7 @@ def test_a_job_that_trips_node_after_node_stops_at_the_breaker(fleet, operator):
     assert "not drained, and the job runs: the breaker has tripped" in cluster.read("prolog.log")
 
 
+@pytest.mark.long
 def test_health_checks_at_one_moment_keep_to_the_breaker_and_log_first(fleet, operator, aws):
     cluster = Cluster(fleet, operator, 4, 'mode = "diagnostics"\ncloudwatch = "/prolog"')
     for name in fleet.bed.nodes:

@@ -118,6 +118,7 @@ def test_killed_at_every_step_it_reboots_once_and_replaces_once(fleet, aws, oper
     assert (status, fleet.repairs(cluster.ids[0])) == (0, ["reboot", "replace"])
 
 
+@pytest.mark.long
 def test_a_request_that_may_have_been_carried_out_is_not_sent_again(fleet, aws, operator):
     cluster = HyperPod(fleet, aws, operator, 1)
     fleet.fault(cluster.ids[0])
@@ -155,6 +156,7 @@ def launch(aws, count):
     return [instance["InstanceId"] for instance in started["Instances"]]
 
 
+@pytest.mark.long
 def test_ec2_reboots_terminates_and_waits_for_a_job(fleet, aws, operator):
     ids = dict(zip(("n1", "n2", "busy"), launch(aws, 3), strict=True))
     for name, instance in ids.items():

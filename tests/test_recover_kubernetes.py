@@ -100,6 +100,7 @@ def test_a_budget_that_refuses_means_no_reboot(cluster, fleet, kube):
     assert (cluster.recover(*arguments).wait().status, fleet.repairs("n1")) == (0, ["reboot"])
 
 
+@pytest.mark.long
 def test_hyperpod_is_asked_by_its_label(cluster, fleet, kube):
     cluster.start("n1", labels={HEALTH: "Schedulable"})
     fleet.fault("n1", lasting=True)
@@ -128,6 +129,7 @@ def test_maintenance(cluster, kube):
     assert (cluster.state("n1", "NodeAnomaly")[0], kube.node("n1")["spec"]["taints"]) == ("False", [THEIRS])
 
 
+@pytest.mark.long
 def test_a_selector_skips_the_control_plane_and_spares_pods(cluster, fleet, kube, operator):
     cluster.start("n1", "n2")
     kube.add_node("master", labels={"gpu": "yes", "node-role.kubernetes.io/control-plane": ""})

@@ -134,10 +134,8 @@ def test_killed_at_every_step_it_reboots_once(fleet, operator):
     assert (status, fleet.repairs("n1"), cluster.slurm.node("n1")[1]) == (0, ["reboot"], "none")
 
 
-@pytest.mark.parametrize(
-    ("action", "reason"),
-    [("reboot", "Action:Reboot"), pytest.param("replace", "Action:Replace", marks=pytest.mark.long)],
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("action", "reason"), [("reboot", "Action:Reboot"), ("replace", "Action:Replace")])
 def test_hyperpod_gets_its_exact_reason_and_cannot_return_a_node_untested(fleet, operator, action, reason):
     cluster = Cluster(fleet, operator, 1)
     slurm = cluster.slurm
@@ -177,6 +175,7 @@ def test_parallelcluster_drains_only_to_replace(fleet, operator):
     assert cluster.slurm.ask("scontrol", "show", "reservation") == "No reservations in the system"
 
 
+@pytest.mark.long
 def test_a_partition_lists_down_nodes_and_spares_running_jobs(fleet, operator):
     cluster = Cluster(fleet, operator, 3, "PartitionName=few Nodes=s-n[2-3]")
     fleet.bed.nodes["n3"].stop()

@@ -17,7 +17,9 @@ def type_for(fault):
     return next(name for name in TYPES if fault.hardware in {"", *hardware_of(Identity(), LAYERS.resolve(name))})
 
 
-@pytest.mark.parametrize("instance_type", [pytest.param(TYPES[0], marks=pytest.mark.long), *TYPES[1:]])
+@pytest.mark.parametrize(
+    "instance_type", [name if name == "hgx-h100" else pytest.param(name, marks=pytest.mark.long) for name in TYPES]
+)
 def test_each_fault(operator, instance_type):
     faults = [f for f in fleet.faults().values() if f.name not in SHARED and type_for(f) == instance_type]
     planted = {f"sim-{3 * position + 1:04}": fault for position, fault in enumerate(faults)}

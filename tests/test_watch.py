@@ -132,6 +132,7 @@ def test_each_fault_is_reported_once_and_an_old_counter_never(fleet, watch):
     assert watch.once() == []
 
 
+@pytest.mark.long
 def test_baselines_outlast_a_restart_and_neither_a_reset_nor_a_reboot_is_a_fault(fleet, watch):
     node = with_infiniband(fleet, "n1")
     count(node, "symbol_error", 5000)
@@ -257,6 +258,7 @@ def test_no_event_is_lost_to_a_kill_or_to_outputs_that_are_down(fleet, watch, aw
         subprocess.run([require("promtool"), "check", "metrics"], input=text, check=True)
 
 
+@pytest.mark.long
 def test_recover_takes_a_node_through_slurm(fleet, watch):
     fleet.add("n1")
     fleet.add("n2")
