@@ -13,8 +13,6 @@ from nodeproof.tools.kernel.lines import Entry
 from nodeproof.tools.kernel.log import KernelLog
 from nodeproof.tools.nvidia.facts import UNKNOWN_INDEX, Gpu, pci_address
 
-CODES = XIDS
-
 FALLEN_OFF = "the GPU has fallen off the bus"
 NOT_STARTED = "the driver could not initialise the GPU"
 GARBLED = "an Xid line is cut off or garbled, so its code is unknown"
