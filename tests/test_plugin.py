@@ -8,8 +8,11 @@ QUICK = ("--level=passive", "-k", "gpu_count or test_xid")
 TWO_UNWELL = ("--nodes=sim:p5.48xlarge:10", "--sim-fault=sim-0001=gpu-missing", "--sim-fault=sim-0002=xid13", "-n0")
 
 
-def test_the_demo_in_the_checkout(operator):
-    run = operator.pytest("--nodes", "demo", cwd=CHECKOUT)
+def test_the_demo_in_the_checkout_needs_no_optional_package(operator):
+    for name in ("boto3", "botocore", "hypothesis", "kubernetes", "moto", "urllib3"):
+        operator.write(f"absent/{name}.py", f"raise ModuleNotFoundError(name={name!r})")
+
+    run = operator.pytest("--nodes", "demo", cwd=CHECKOUT, env={"PYTHONPATH": str(operator.folder / "absent")})
 
     assert run.status == 1
     assert len(run.verdicts) == 16

@@ -1,0 +1,88 @@
+"""The fixtures that all tests share."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from bed.aws import AwsBed
+from bed.fleet import Fleet
+from bed.kube import Kube
+from bed.sshd import Bed, require
+from hypothesis import settings
+from running import Operator
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def operator(tmp_path):
+    operator = Operator(tmp_path)
+    yield operator
+    for run in operator.started:
+        run.process.kill()
+
+
+def compiled(name, tmp_path_factory):
+    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
+    subprocess.run(
+        [require("gcc"), "-shared", "-fPIC", "-o", library, Path(__file__).parent / "bed" / name], check=True
+    )
+    return library
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return compiled("nvml.c", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def full_library(tmp_path_factory):
+    return compiled("nvml_readings.c", tmp_path_factory)
+
+
+@pytest.fixture
+def fleet(bed, full_library):
+    """Nodes that pass every passive check, and can be made to fail one, or to restart."""
+    return Fleet(bed, full_library)
+
+
+@pytest.fixture
+def bed(nvml_library):
+    require("sshd")
+    # Under /tmp, which the nodes share with the tests; each has a /var/tmp of its own.
+    with tempfile.TemporaryDirectory(prefix="bed-", dir="/tmp") as folder:
+        bed = Bed(Path(folder), nvml_library)
+        yield bed
+        bed.stop()
+
+
+@pytest.fixture(scope="session")
+def kube_server(tmp_path_factory):
+    server = Kube(tmp_path_factory.mktemp("kube"))
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def kube(kube_server):
+    """A cluster with no nodes, pods or events."""
+    kube_server.reset()
+    return kube_server
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    """Points this process, and those that it starts, at AWS on loopback."""
+    bed = AwsBed()
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in bed.environment.items():
+        monkeypatch.setenv(name, value)
+    yield bed
+    bed.stop()
