@@ -3,4 +3,4 @@
 
 def pytest_collect_file(parent):
     """Called only for files in this folder."""
-    parent.config.pluginmanager.import_plugin("fixtures")
+    parent.config.pluginmanager.import_plugin("shared_fixtures")

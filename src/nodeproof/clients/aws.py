@@ -39,7 +39,7 @@ class AwsError(ServiceError):
 def require() -> None:
     """Quick: it does not import the library."""
     if importlib.util.find_spec("boto3") is None:
-        raise BadInput("AWS support needs boto3, which is not installed: install nodeproof[aws]")
+        raise BadInput("AWS support needs boto3: run pip install '.[aws]' in nodeproof's checkout")
 
 
 def region_of(name: str) -> str:

@@ -16,7 +16,7 @@ def locate(kubeconfig: str | Path | None) -> list[Path]:
     A file that is named and missing is an error: whatever stood in for it might be another cluster's.
     """
     if importlib.util.find_spec("kubernetes") is None:
-        raise BadInput("Kubernetes support needs the kubernetes package: install nodeproof[kubernetes]")
+        raise BadInput("Kubernetes support needs a package: run pip install '.[kubernetes]' in nodeproof's checkout")
     names = [str(kubeconfig)] if kubeconfig else os.environ.get("KUBECONFIG", "").split(os.pathsep)
     if named := [Path(os.path.expanduser(name)).absolute() for name in names if name]:  # noqa: PTH111 (never raises)
         for path in named:
