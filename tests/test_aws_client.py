@@ -70,7 +70,7 @@ def test_what_is_not_set_up_is_named(aws, monkeypatch, unset, advice):
 
 def test_a_missing_boto3_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    with pytest.raises(BadInput, match=r"nodeproof\[aws\]"):
+    with pytest.raises(BadInput, match=r"pip install .\.\[aws\]"):
         CloudWatch("g")
 
 
