@@ -6,6 +6,8 @@ from pathlib import Path
 
 from measuring import ROOT
 
+from bed.sshd import NO_SLURM  # isort: skip (measuring puts it on the path)
+
 _ENTER = 'mount --bind "$HOME/kmsg" /dev/kmsg && exec "$@"'
 
 
@@ -17,7 +19,7 @@ class LocalNode:
         (folder / "nvml").write_text("8 18 0\n")
         (folder / "site.toml").write_text("[defaults]\ngpu.count = 8\nnvlink.links = 18\nhost.disk_used = 100\n")
         self.log("Linux version 6.8.0")
-        self.env = {"HOME": str(folder), "LD_LIBRARY_PATH": str(folder)}
+        self.env = {"HOME": str(folder), "LD_LIBRARY_PATH": str(folder), "SLURM_CONF": NO_SLURM}
         self.enter = ["unshare", "-rm" if os.getuid() else "-m", "sh", "-c", _ENTER, "sh"]
 
     def log(self, *messages: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from bed.sshd import NO_SLURM
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 CHECKS = CHECKOUT / "checks"
@@ -20,7 +21,7 @@ _NUMBERS = itertools.count()
 
 def environment(**more):
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "SLURM_", "SSH_"))}
-    return kept | {"AWS_EC2_METADATA_DISABLED": "true"} | more
+    return kept | {"AWS_EC2_METADATA_DISABLED": "true", "SLURM_CONF": NO_SLURM} | more
 
 
 class Run:

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
+NO_SLURM = "/dev/null"
+"""As SLURM_CONF. Without one, Slurm's commands would use this machine's, or look for a controller in DNS."""
 BOOT_LINE = "5,0,0,-;Linux version 6.8.0-1029-aws (buildd@lcy02) #31-Ubuntu SMP\n"
 
 # Without root, the mounts are made in a user namespace and sshd runs in a second one, as the user again.
@@ -20,6 +22,7 @@ hostname "$1" && cd "$2" || exit
 for folder in /var/tmp /run /dev/shm; do mount -t tmpfs none $folder || exit; done
 mkdir -m 755 /run/sshd
 mount --bind sys /sys && mount --bind kmsg /dev/kmsg && mount --bind boot_id /proc/sys/kernel/random/boot_id || exit
+[ ! -e /etc/resolv.conf ] || mount --bind resolv.conf /etc/resolv.conf || exit
 [ ! -e before_sshd ] || . ./before_sshd
 while $4 "$3" -D -f "$2/sshd_config" -E "$2/sshd.log" & wait $!; [ -e restart_sshd ]; do rm restart_sshd; sleep 2; done
 """
@@ -66,6 +69,7 @@ class BedNode:
         for folder in ("bin", "lib", "sys/class", "sys/bus/pci/devices"):
             (self.home / folder).mkdir(parents=True)
         self.write("kmsg", BOOT_LINE)
+        self.write("resolv.conf", "nameserver 127.255.0.53\n")  # Nothing listens, and no lookup leaves loopback.
         if instance_type:
             self.write("sys/class/dmi/id/product_name", f"{instance_type}\n")
         self._sequence = 0
@@ -106,7 +110,7 @@ class BedNode:
             f"HostKey {self.bed.host_key}",
             f"AuthorizedKeysFile {self.bed.key}.pub",
             *("PidFile none", "StrictModes no", "UsePAM no", "PasswordAuthentication no", "PermitRootLogin yes"),
-            f"SetEnv HOME={self.home} PATH={self.path} LD_LIBRARY_PATH={self.home}/lib",
+            f"SetEnv HOME={self.home} PATH={self.path} LD_LIBRARY_PATH={self.home}/lib SLURM_CONF={NO_SLURM}",
         ]
         self.write("sshd_config", "\n".join(settings) + "\n")
         self.write("sshd.log", "")
