@@ -59,7 +59,8 @@ def main() -> None:
         }
         record = json.loads((runs["Healthy"] / "verdicts.json").read_text())
         tests = sum(len(node["checks"]) for node in record["nodes"])
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
         peer = plain_pytest_html(folder, tests)
         peer_seconds = seconds_to_use(browser, peer / "report.html", "#results-table .collapsible")
         print(f"| {tests:,} tests | `report.html` | `junit.xml` | Usable after | Of the peer's time |\n{'|---' * 5}|")

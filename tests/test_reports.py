@@ -19,7 +19,8 @@ def opened(report):
     """The page, which must log no error and ask for nothing but itself."""
     trouble = []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=require("chromium")).new_page()
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]  # Chromium has lookups of its own.
+        page = playwright.chromium.launch(executable_path=require("chromium"), args=offline).new_page()
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("pageerror", trouble.append)
         page.on("dialog", trouble.append)
