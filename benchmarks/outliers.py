@@ -5,11 +5,11 @@ import random
 import click
 
 from nodeproof.fleet import outliers
+from nodeproof.hardware.base import Host
 from nodeproof.model.identity import Identity
 from nodeproof.model.record import Metric, Outcome, Test
 from nodeproof.model.target import Target
 from nodeproof.thresholds.layers import Layers, load_shipped
-from nodeproof.tools.base import Host
 
 SIZES = (3, 5, 8, 16, 64, 256, 1024)
 NODE_METRICS, DEVICE_METRICS, DEVICES = 24, 12, 8

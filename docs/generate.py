@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from nodeproof.hardware.base import HARDWARE, Tool
 from nodeproof.model import shipped
 from nodeproof.model.record import Record
 from nodeproof.model.verdict import Level
 from nodeproof.thresholds.keys import KEYS
 from nodeproof.thresholds.layers import Layers, load_shipped
-from nodeproof.tools.base import HARDWARE, Tool
 
 DOCS = Path(__file__).parent
 _FIELD = re.compile(r"^(Verdicts|Thresholds|Run against): ", re.MULTILINE)

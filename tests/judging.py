@@ -3,6 +3,7 @@
 from datetime import date
 
 from nodeproof.fleet.judge import judge
+from nodeproof.hardware.base import Host
 from nodeproof.model import record
 from nodeproof.model.identity import Identity
 from nodeproof.model.record import Finding, Metric, Outcome
@@ -10,7 +11,6 @@ from nodeproof.model.target import Target
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds import file
 from nodeproof.thresholds.layers import Layers, load_shipped
-from nodeproof.tools.base import Host
 
 SHIPPED = load_shipped()
 DAY = date(2027, 3, 10)

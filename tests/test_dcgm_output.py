@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, Operator, corpus
 
+from nodeproof.hardware.nvidia.dcgm import policy
+from nodeproof.hardware.nvidia.dcgm.diagnostic import MEASURES
+from nodeproof.hardware.nvidia.dcgm.run import parse, recognise
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 from nodeproof.sim.fleet import faults
-from nodeproof.tools.dcgm import policy
-from nodeproof.tools.dcgm.diagnostic import MEASURES
-from nodeproof.tools.dcgm.run import parse, recognise
 
 CASES = corpus("dcgm")
 RULE = f"+{'-' * 27}+{'-' * 48}+"

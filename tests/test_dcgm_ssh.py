@@ -9,11 +9,11 @@ import pytest
 from bed.dcgm import install, state
 from bed.sshd import wait_until
 
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.nvidia.dcgm.run import BASIC
 from nodeproof.model.identity import Identity
 from nodeproof.model.target import Target
 from nodeproof.thresholds.layers import Layers, load_shipped
-from nodeproof.tools.base import Host
-from nodeproof.tools.dcgm.run import BASIC
 
 TWO_GPUS = '[types."p5.48xlarge"]\ngpu.count = 2\n'
 XID_48 = "Timestamp: Tue Mar  4 10:00:00 2025\nXID error 48 detected.\n"

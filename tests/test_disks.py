@@ -3,8 +3,8 @@
 import os
 import subprocess
 
+from nodeproof.hardware.host.disks import DISKS
 from nodeproof.model.command import Result
-from nodeproof.tools.disks import DISKS
 
 MOUNTINFO = r"""
 20 1 259:1 / / rw,relatime shared:1 - ext4 /dev/root ro,errors=remount-ro

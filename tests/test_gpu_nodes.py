@@ -10,8 +10,8 @@ import pytest
 from bed.sshd import require, wait_until
 from running import CHECKS
 
-from nodeproof.tools import python
-from nodeproof.tools.nvidia import nvml
+from nodeproof.hardware import python
+from nodeproof.hardware.nvidia import nvml
 
 GPU_CHECKS = sorted((CHECKS / "instance").glob("test_gpu_*.py"))
 LOAD = """
@@ -153,7 +153,7 @@ def test_the_report_runs_on_python_3_6(tmp_path, full_library):
 
     printed = subprocess.check_output(
         [oldest, "-I", "-S", "-"],
-        input=python.bundle("nvml_report", "pynvml"),
+        input=python.bundle("nvidia/onnode/nvml_report", "pynvml"),
         env={"HOME": str(tmp_path), "LD_LIBRARY_PATH": str(full_library.parent)},
         text=True,
     )

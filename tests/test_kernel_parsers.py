@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, corpus
 
+from nodeproof.hardware.host import disks
+from nodeproof.hardware.kernel import codes, machine, storage, xid
+from nodeproof.hardware.kernel.log import KERNEL_LOG, parse, recognise
 from nodeproof.inventory import pasted
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 from nodeproof.thresholds.schema import Thresholds
 from nodeproof.thresholds.sections.kernel import Kernel
-from nodeproof.tools import disks
-from nodeproof.tools.kernel import codes, machine, storage, xid
-from nodeproof.tools.kernel.log import KERNEL_LOG, parse, recognise
 
 XID79 = "NVRM: Xid (PCI:0000:53:00): 79, GPU has fallen off the bus."
 XID13 = "NVRM: Xid (PCI:0000:53:00): 13, pid=7, name=python3, Graphics Exception"

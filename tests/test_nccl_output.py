@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, corpus
 
+from nodeproof.hardware.collectives.nccl import output
 from nodeproof.sim.parts import nccl_text
-from nodeproof.tools.nccl import output
 
 GIB = 2**30
 ROW = "  8589934592  2147483648  float  sum  -1  31362.6  273.89  479.31  0  31375.0  273.78  479.12  0\n"

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, Operator, corpus
 
+from nodeproof.hardware.kernel import network
+from nodeproof.hardware.kernel.log import KERNEL_LOG
+from nodeproof.hardware.rdma import counters
+from nodeproof.hardware.rdma.libfabric import FI_INFO, PINGPONG
+from nodeproof.hardware.rdma.perftest import EFA_SPEEDS, IB_SPEEDS
+from nodeproof.hardware.rdma.sysfs import PORTS
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
-from nodeproof.tools.kernel import network
-from nodeproof.tools.kernel.log import KERNEL_LOG
-from nodeproof.tools.rdma import counters
-from nodeproof.tools.rdma.libfabric import FI_INFO, PINGPONG
-from nodeproof.tools.rdma.perftest import EFA_SPEEDS, IB_SPEEDS
-from nodeproof.tools.rdma.sysfs import PORTS
 
 TOOLS = (PORTS, FI_INFO, PINGPONG, EFA_SPEEDS, IB_SPEEDS)
 FABRIC, LOGS = corpus("fabric"), corpus("kernel-net")

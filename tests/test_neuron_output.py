@@ -9,13 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, Operator, corpus
 
+from nodeproof.hardware.kernel import log
+from nodeproof.hardware.kernel import neuron as messages
+from nodeproof.hardware.neuron import codes, inventory, ls, monitor, nccom, sysfs, training
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 from nodeproof.sim.parts.nccom_table import failure, table
-from nodeproof.tools import nccom
-from nodeproof.tools.kernel import log
-from nodeproof.tools.kernel import neuron as messages
-from nodeproof.tools.neuron import codes, inventory, ls, monitor, sysfs, training
 
 
 def listing_facts(text):

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import corpus
 
+from nodeproof.hardware.nvidia import codes, smi
+from nodeproof.hardware.nvidia.facts import pci_address
+from nodeproof.hardware.nvidia.query import GPUS
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.sim import fleet
-from nodeproof.tools.nvidia import codes, smi
-from nodeproof.tools.nvidia.facts import pci_address
-from nodeproof.tools.nvidia.query import GPUS
 
 CASES = [param.values[0] for param in corpus("nvidia-smi") if param.values[0]]
 H100, A100, CARD = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe"

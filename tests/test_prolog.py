@@ -8,9 +8,9 @@ import pytest
 from bed import dcgm
 from bed.sshd import wait_until
 
+from nodeproof.hardware.nvidia.facts import Gpu, Gpus
 from nodeproof.model.errors import BadInput, Untested
 from nodeproof.prolog import gpus, settings
-from nodeproof.tools.nvidia.facts import Gpu, Gpus
 
 # The stand-in library and tools are in each node's home.
 ENTER = (

@@ -88,7 +88,7 @@ def test_a_node_that_was_busy_is_looked_at_again_before_and_after_its_load(bed, 
     checks = """
 import nodeproof, pytest
 from nodeproof.model.command import Command
-from nodeproof.tools.base import Tool, completed
+from nodeproof.hardware.base import Tool, completed
 work = nodeproof.probe("work")
 state = nodeproof.probe(Tool("state", lambda _: Command(script="cat ~/state"), completed).after_load())
 def test_work(work): pass

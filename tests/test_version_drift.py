@@ -4,9 +4,9 @@ import pytest
 from judging import fleet
 
 from nodeproof.fleet.drift import Census
+from nodeproof.hardware.host import versions
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
-from nodeproof.tools import versions
 
 ONE_OLD_VBIOS = """
 from msgspec.structs import replace

@@ -15,9 +15,9 @@ from bed.rdma import add_card
 from bed.sshd import free_port, require, wait_until
 from running import CHECKOUT
 
+from nodeproof.hardware.kernel import follow
 from nodeproof.model.command import Result
 from nodeproof.model.text import timestamp
-from nodeproof.tools.kernel import follow
 from nodeproof.watch.store import WINDOW, Store
 
 MLX5 = [

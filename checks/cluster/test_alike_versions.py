@@ -7,10 +7,10 @@ import pytest
 from nodeproof import Findings, Node
 from nodeproof.engine.node import gather_all
 from nodeproof.fleet.drift import Census
-from nodeproof.tools import versions
-from nodeproof.tools.nvidia.facts import Gpus
-from nodeproof.tools.nvidia.query import GPUS
-from nodeproof.tools.versions import VERSIONS, Versions
+from nodeproof.hardware.host import versions
+from nodeproof.hardware.host.versions import VERSIONS, Versions
+from nodeproof.hardware.nvidia.facts import Gpus
+from nodeproof.hardware.nvidia.query import GPUS
 
 Installed = dict[str, Versions]
 

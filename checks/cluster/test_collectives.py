@@ -5,10 +5,10 @@ import pytest
 from nodeproof import Findings, Node
 from nodeproof.engine.collectives import Cohort, Whole, pair_rounds
 from nodeproof.fleet.blame import Standing
+from nodeproof.hardware.collectives.benchmark import is_guess
+from nodeproof.hardware.collectives.nccl.commands import NCCL
+from nodeproof.hardware.collectives.nccom_rounds import NCCOM
 from nodeproof.inventory.names import fold
-from nodeproof.tools.collective import is_guess
-from nodeproof.tools.nccl.commands import NCCL
-from nodeproof.tools.nccom_rounds import NCCOM
 
 # Each run has a deadline of its own.
 pytestmark = [pytest.mark.deep, pytest.mark.timeout(0)]

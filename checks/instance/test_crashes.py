@@ -5,7 +5,7 @@ from collections import defaultdict
 import nodeproof
 from nodeproof import Findings, Node
 from nodeproof.engine.session import Crash
-from nodeproof.tools.identity import UPTIME
+from nodeproof.hardware.host.identity import UPTIME
 
 # Whatever it answers, it is read when the last load has ended.
 loads_ended = nodeproof.probe(UPTIME.after_load())

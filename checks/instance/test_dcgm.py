@@ -6,14 +6,14 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Thresholds, Verdict
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.kernel import xid
+from nodeproof.hardware.nvidia.dcgm.diagnostic import ESSENTIAL, MEASURES, Diagnostic
+from nodeproof.hardware.nvidia.dcgm.errors import NVLINK_DOWN, Problem
+from nodeproof.hardware.nvidia.dcgm.health import SETTLING_SECONDS, Health
+from nodeproof.hardware.nvidia.dcgm.policy import NVLINK_RECOVERY, Policy
+from nodeproof.hardware.nvidia.dcgm.run import BASIC, DEEP, LISTENER, DcgmRun, has_switches
 from nodeproof.model.verdict import worst
-from nodeproof.tools.base import Host
-from nodeproof.tools.dcgm.diagnostic import ESSENTIAL, MEASURES, Diagnostic
-from nodeproof.tools.dcgm.errors import NVLINK_DOWN, Problem
-from nodeproof.tools.dcgm.health import SETTLING_SECONDS, Health
-from nodeproof.tools.dcgm.policy import NVLINK_RECOVERY, Policy
-from nodeproof.tools.dcgm.run import BASIC, DEEP, LISTENER, DcgmRun, has_switches
-from nodeproof.tools.kernel import xid
 
 pytestmark = pytest.mark.gpu
 

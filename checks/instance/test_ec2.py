@@ -4,7 +4,7 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node
-from nodeproof.tools.ec2 import STATUS, Status
+from nodeproof.hardware.host.ec2 import STATUS, Status
 
 pytestmark = pytest.mark.ec2
 

@@ -5,12 +5,12 @@ import pytest
 import nodeproof
 from nodeproof import Findings, Node, Thresholds
 from nodeproof.fleet.cards import usual_counts
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.rdma import counters
+from nodeproof.hardware.rdma.facts import Port, Ports
+from nodeproof.hardware.rdma.libfabric import FI_INFO, PINGPONG, Ping, Pings, Providers
+from nodeproof.hardware.rdma.sysfs import PORTS
 from nodeproof.model.text import counted, duration
-from nodeproof.tools.base import Host
-from nodeproof.tools.rdma import counters
-from nodeproof.tools.rdma.facts import Port, Ports
-from nodeproof.tools.rdma.libfabric import FI_INFO, PINGPONG, Ping, Pings, Providers
-from nodeproof.tools.rdma.sysfs import PORTS
 
 pytestmark = pytest.mark.efa
 

@@ -4,10 +4,10 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Thresholds
+from nodeproof.hardware.nvidia import codes
+from nodeproof.hardware.nvidia.facts import Gpu, Gpus
+from nodeproof.hardware.nvidia.query import GPUS
 from nodeproof.plugin.gpu_findings import report, showing
-from nodeproof.tools.nvidia import codes
-from nodeproof.tools.nvidia.facts import Gpu, Gpus
-from nodeproof.tools.nvidia.query import GPUS
 
 pytestmark = pytest.mark.gpu
 

@@ -4,10 +4,10 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Thresholds
+from nodeproof.hardware.nvidia.facts import Gpus
+from nodeproof.hardware.nvidia.query import GPUS
 from nodeproof.model.text import counted
 from nodeproof.plugin.gpu_findings import report, showing
-from nodeproof.tools.nvidia.facts import Gpus
-from nodeproof.tools.nvidia.query import GPUS
 
 pytestmark = pytest.mark.gpu
 

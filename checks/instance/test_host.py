@@ -4,9 +4,9 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Thresholds
+from nodeproof.hardware.host.disks import DISKS, FileSystem
 from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
-from nodeproof.tools.disks import DISKS, FileSystem
 
 disks = nodeproof.probe(DISKS)
 

@@ -5,12 +5,12 @@ import pytest
 import nodeproof
 from nodeproof import Findings, Node, Thresholds, Verdict
 from nodeproof.fleet.cards import connectx_functions, usual_counts
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.rdma import counters
+from nodeproof.hardware.rdma.facts import Port, Ports
+from nodeproof.hardware.rdma.rails import rails_of, top_rate
+from nodeproof.hardware.rdma.sysfs import PORTS
 from nodeproof.model.text import duration
-from nodeproof.tools.base import Host
-from nodeproof.tools.rdma import counters
-from nodeproof.tools.rdma.facts import Port, Ports
-from nodeproof.tools.rdma.rails import rails_of, top_rate
-from nodeproof.tools.rdma.sysfs import PORTS
 
 pytestmark = pytest.mark.infiniband
 

@@ -2,7 +2,7 @@
 
 import nodeproof
 from nodeproof import Findings, Node
-from nodeproof.tools.versions import VERSIONS, Versions
+from nodeproof.hardware.host.versions import VERSIONS, Versions
 
 versions = nodeproof.probe(VERSIONS)
 

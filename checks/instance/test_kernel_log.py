@@ -2,10 +2,10 @@
 
 import nodeproof
 from nodeproof import Findings, Thresholds, Verdict
+from nodeproof.hardware.kernel import machine, storage
+from nodeproof.hardware.kernel.events import Event
+from nodeproof.hardware.kernel.log import KERNEL_LOG, KernelLog
 from nodeproof.model.text import counted, duration
-from nodeproof.tools.kernel import machine, storage
-from nodeproof.tools.kernel.events import Event
-from nodeproof.tools.kernel.log import KERNEL_LOG, KernelLog
 
 kernel_log = nodeproof.probe(KERNEL_LOG)
 kernel_log_after_load = nodeproof.probe(KERNEL_LOG.after_load())

@@ -4,10 +4,10 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node
-from nodeproof.tools.base import Host
-from nodeproof.tools.collective import floor, has_fabric
-from nodeproof.tools.nccl.commands import ALONE, gpus
-from nodeproof.tools.nccl.facts import NcclRun, Row
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.collectives.benchmark import floor, has_fabric
+from nodeproof.hardware.collectives.nccl.commands import ALONE, gpus
+from nodeproof.hardware.collectives.nccl.facts import NcclRun, Row
 
 pytestmark = pytest.mark.gpu
 

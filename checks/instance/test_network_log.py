@@ -4,12 +4,12 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Thresholds, Verdict
+from nodeproof.hardware.kernel import network
+from nodeproof.hardware.kernel.log import KERNEL_LOG, KernelLog
+from nodeproof.hardware.rdma.facts import Port
+from nodeproof.hardware.rdma.rails import rails_of
+from nodeproof.hardware.rdma.sysfs import PORTS
 from nodeproof.model.text import counted
-from nodeproof.tools.kernel import network
-from nodeproof.tools.kernel.log import KERNEL_LOG, KernelLog
-from nodeproof.tools.rdma.facts import Port
-from nodeproof.tools.rdma.rails import rails_of
-from nodeproof.tools.rdma.sysfs import PORTS
 
 kernel_log = nodeproof.probe(KERNEL_LOG)
 log_after_load = nodeproof.probe(KERNEL_LOG.after_load())

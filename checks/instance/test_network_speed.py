@@ -6,10 +6,10 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Thresholds
+from nodeproof.hardware.rdma.perftest import EFA_SPEEDS, IB_SPEEDS, Speed, Speeds
+from nodeproof.hardware.rdma.rails import rails_of, top_rate
+from nodeproof.hardware.rdma.sysfs import PORTS
 from nodeproof.thresholds.sections.fabric import Efa, Ib
-from nodeproof.tools.rdma.perftest import EFA_SPEEDS, IB_SPEEDS, Speed, Speeds
-from nodeproof.tools.rdma.rails import rails_of, top_rate
-from nodeproof.tools.rdma.sysfs import PORTS
 
 efa_speeds = nodeproof.probe(EFA_SPEEDS)
 ib_speeds = nodeproof.probe(IB_SPEEDS)

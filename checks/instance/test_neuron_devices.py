@@ -4,9 +4,9 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node
+from nodeproof.hardware.neuron.inventory import INVENTORY, Inventory, devices_of
+from nodeproof.hardware.neuron.sysfs import NO_DRIVER
 from nodeproof.thresholds.file import type_name
-from nodeproof.tools.neuron.inventory import INVENTORY, Inventory, devices_of
-from nodeproof.tools.neuron.sysfs import NO_DRIVER
 
 pytestmark = pytest.mark.neuron
 

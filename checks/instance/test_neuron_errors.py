@@ -4,12 +4,12 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Thresholds
+from nodeproof.hardware.kernel import neuron as messages
+from nodeproof.hardware.kernel.log import KERNEL_LOG, KernelLog
+from nodeproof.hardware.neuron.codes import CORRECTED, ErrorCount
+from nodeproof.hardware.neuron.monitor import MONITOR, Reports
+from nodeproof.hardware.neuron.sysfs import COUNTERS, Counters
 from nodeproof.model.text import counted
-from nodeproof.tools.kernel import neuron as messages
-from nodeproof.tools.kernel.log import KERNEL_LOG, KernelLog
-from nodeproof.tools.neuron.codes import CORRECTED, ErrorCount
-from nodeproof.tools.neuron.monitor import MONITOR, Reports
-from nodeproof.tools.neuron.sysfs import COUNTERS, Counters
 
 pytestmark = pytest.mark.neuron
 

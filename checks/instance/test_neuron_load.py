@@ -6,10 +6,10 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node
-from nodeproof.tools.neuron import cores
-from nodeproof.tools.neuron.codes import RuntimeFault
-from nodeproof.tools.neuron.local_nccom import JUDGED_SIZE, LOCAL_NCCOM, LocalRun
-from nodeproof.tools.neuron.training import TRAINING, Training
+from nodeproof.hardware.neuron import cores
+from nodeproof.hardware.neuron.codes import RuntimeFault
+from nodeproof.hardware.neuron.local_nccom import JUDGED_SIZE, LOCAL_NCCOM, LocalRun
+from nodeproof.hardware.neuron.training import TRAINING, Training
 
 pytestmark = pytest.mark.neuron
 

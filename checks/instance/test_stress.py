@@ -2,7 +2,7 @@
 
 import nodeproof
 from nodeproof import Findings, Thresholds
-from nodeproof.tools.stress_ng import STRESS, STRESSORS, StressRun
+from nodeproof.hardware.host.stress_ng import STRESS, STRESSORS, StressRun
 
 stress = nodeproof.probe(STRESS)
 

@@ -4,13 +4,13 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Verdict
+from nodeproof.hardware.kernel import xid
+from nodeproof.hardware.kernel.codes import ECC_XIDS
+from nodeproof.hardware.kernel.events import Event
+from nodeproof.hardware.kernel.log import KERNEL_LOG, KernelLog
+from nodeproof.hardware.nvidia.facts import Gpu
+from nodeproof.hardware.nvidia.query import GPUS
 from nodeproof.model.errors import Untested
-from nodeproof.tools.kernel import xid
-from nodeproof.tools.kernel.codes import ECC_XIDS
-from nodeproof.tools.kernel.events import Event
-from nodeproof.tools.kernel.log import KERNEL_LOG, KernelLog
-from nodeproof.tools.nvidia.facts import Gpu
-from nodeproof.tools.nvidia.query import GPUS
 
 pytestmark = pytest.mark.gpu
 

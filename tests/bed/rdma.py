@@ -1,6 +1,6 @@
 """RDMA cards in a node's stand-in sysfs."""
 
-from nodeproof.tools.rdma.counters import LINK
+from nodeproof.hardware.rdma.counters import LINK
 
 
 def add_card(node, name, slot, layer="InfiniBand", rate=400, state="4: ACTIVE", vendor="0x15b3", model="MT4129"):

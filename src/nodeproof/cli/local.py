@@ -7,12 +7,12 @@ import pytest
 
 from nodeproof.cli.launch import quietly
 from nodeproof.engine.sources import Machines
+from nodeproof.hardware.nvidia.facts import Gpus
 from nodeproof.model import shipped
 from nodeproof.model.target import LOCAL, Target
 from nodeproof.plugin.arguments import Given
 from nodeproof.plugin.start import Invocation
 from nodeproof.prolog.examination import Examined, Order
-from nodeproof.tools.nvidia.facts import Gpus
 
 
 class _GpuReading:

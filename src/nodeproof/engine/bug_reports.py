@@ -7,11 +7,11 @@ from pathlib import Path
 
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.nvidia import bug_report
 from nodeproof.model.errors import Untested
 from nodeproof.model.record import Record
 from nodeproof.reports import tickets
-from nodeproof.tools import bug_report
-from nodeproof.tools.base import Host
 from nodeproof.transport.base import Context
 
 

@@ -11,14 +11,14 @@ import msgspec
 from nodeproof.engine.node import Node, digest
 from nodeproof.fleet import bisection
 from nodeproof.fleet.blame import Pair, investigate
+from nodeproof.hardware.base import Host, Tool
+from nodeproof.hardware.collectives.benchmark import Benchmark, floor, is_guess, scaled
+from nodeproof.hardware.collectives.launcher import PLACE, Launch, Place
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.record import Round
 from nodeproof.model.trial import Trial
 from nodeproof.model.verdict import Level
-from nodeproof.tools.base import Host, Tool
-from nodeproof.tools.collective import Benchmark, floor, is_guess, scaled
-from nodeproof.tools.launcher import PLACE, Launch, Place
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import SavedFiles, Watched
 from nodeproof.fleet import profiles
 from nodeproof.fleet.judge import judge
+from nodeproof.hardware.base import HARDWARE, Host
+from nodeproof.hardware.host import identity
 from nodeproof.model.command import Command, Result
 from nodeproof.model.identity import Identity
 from nodeproof.model.plan import Plan
 from nodeproof.model.record import Finding, Outcome, Test
 from nodeproof.model.secrets import redacted
 from nodeproof.model.verdict import Verdict
-from nodeproof.tools import identity
-from nodeproof.tools.base import HARDWARE, Host
 
 Answer = TypeVar("Answer")
 

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from nodeproof.clients.aws import Aws, Reply
+from nodeproof.hardware.host.ec2 import KEY
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.model.errors import ServiceError
-from nodeproof.tools.ec2 import KEY
 from nodeproof.transport.base import Transport
 
 

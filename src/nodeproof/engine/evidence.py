@@ -6,10 +6,10 @@ from typing import Literal
 
 import msgspec
 
+from nodeproof.hardware.base import AFTER_LOAD
 from nodeproof.model.command import Result
 from nodeproof.model.errors import BadInput
 from nodeproof.reports.folder import file_name
-from nodeproof.tools.base import AFTER_LOAD
 
 SCHEMA = 1
 IDENTITY = "identity"

@@ -8,11 +8,11 @@ from concurrent.futures import Future
 from typing import Any, cast
 
 from nodeproof.engine.session import Crash, Hold, Session
+from nodeproof.hardware.base import EARLIER, Facts, Host, Tool, undisturbed
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.text import one_line
 from nodeproof.thresholds.schema import Thresholds
-from nodeproof.tools.base import EARLIER, Facts, Host, Tool, undisturbed
 
 
 class Node:

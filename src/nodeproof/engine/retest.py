@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from nodeproof.engine.manifest import Inherited
+from nodeproof.hardware.base import Host
 from nodeproof.model.record import Attempt, Outcome, Record
-from nodeproof.tools.base import Host
 
 _FEWEST_PARTNERS = 4
 """Blame needs two partners that have proved themselves with each other, and a spare if one is busy."""

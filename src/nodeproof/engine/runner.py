@@ -7,18 +7,20 @@ from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
 from typing import Any
 
+from nodeproof.engine import preflight
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.node import Node
 from nodeproof.engine.session import Session
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import SavedFiles, SavedRun, Watched
+from nodeproof.hardware import occupancy
+from nodeproof.hardware.base import Host, Tool
+from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
 from nodeproof.model.plan import Plan
 from nodeproof.model.target import Target
-from nodeproof.tools import identity, occupancy, preflight
-from nodeproof.tools.base import Host, Tool
 from nodeproof.transport.base import Context
 
 _READ_SECONDS = 5

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nodeproof import tools
+from nodeproof import hardware
+from nodeproof.hardware.base import Tool
+from nodeproof.hardware.kernel.log import KERNEL_LOG, scanned
+from nodeproof.hardware.kernel.scan import Scan
 from nodeproof.inventory import pasted
 from nodeproof.model.errors import BadInput
 from nodeproof.model.words import Words
-from nodeproof.tools.base import Tool
-from nodeproof.tools.kernel.log import KERNEL_LOG, scanned
-from nodeproof.tools.kernel.scan import Scan
 
 WHOLE_LIMIT = 1 << 30
 
@@ -48,7 +48,7 @@ def read(name: str) -> SavedFile:
 
 def recognisable() -> list[Tool[Any]]:
     """The built-in tools that `explain` knows."""
-    names = (module.name for module in pkgutil.walk_packages(tools.__path__, f"{tools.__name__}."))
+    names = (module.name for module in pkgutil.walk_packages(hardware.__path__, f"{hardware.__name__}."))
     modules = (importlib.import_module(name) for name in names if ".onnode." not in name)
     values = (value for module in modules for value in vars(module).values())
     return list({tool.evidence_key: tool for tool in values if isinstance(tool, Tool) and tool.recognise}.values())

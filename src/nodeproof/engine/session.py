@@ -14,12 +14,13 @@ from msgspec.structs import replace
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import SavedRun
+from nodeproof.hardware import occupancy
+from nodeproof.hardware.base import Host, Tool
+from nodeproof.hardware.host import identity
+from nodeproof.hardware.kernel.log import PREVIOUS_BOOT
+from nodeproof.hardware.nvidia.query import PROCESSES
 from nodeproof.model.command import RESTARTED, Command, Result, failed
 from nodeproof.model.errors import Untested
-from nodeproof.tools import identity, occupancy
-from nodeproof.tools.base import Host, Tool
-from nodeproof.tools.kernel.log import PREVIOUS_BOOT
-from nodeproof.tools.nvidia.query import PROCESSES
 from nodeproof.transport.base import Transport
 
 _POLL_SECONDS = 0.2

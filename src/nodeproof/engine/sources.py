@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from nodeproof.engine import ec2
 from nodeproof.engine.evidence import Evidence
+from nodeproof.hardware.base import AFTER_LOAD, EARLIER
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.model.target import LOCAL, Target
-from nodeproof.tools.base import AFTER_LOAD, EARLIER
 from nodeproof.transport import descriptors
 from nodeproof.transport.base import Context, Transport
 from nodeproof.transport.pacing import Pacer

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from nodeproof.tools.base import Tool
+from nodeproof.hardware.base import Tool
 
 Item = TypeVar("Item")
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from nodeproof.fleet.profiles import majority
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.rdma.facts import VIRTUAL_MODELS
 from nodeproof.model.identity import Identity
-from nodeproof.tools.base import Host
-from nodeproof.tools.rdma.facts import VIRTUAL_MODELS
 
 _FEWEST_NODES = 3
 _VIRTUAL_IDS = {f"{model:04x}" for model in VIRTUAL_MODELS}

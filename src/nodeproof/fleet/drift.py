@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from nodeproof.tools.base import Host
+from nodeproof.hardware.base import Host
 
 
 class Difference(NamedTuple):

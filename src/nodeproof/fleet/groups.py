@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from nodeproof.fleet.spread import FEWEST_NODES
-from nodeproof.tools.base import Host
+from nodeproof.hardware.base import Host
 
 _WHOLE = 0.75
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date, datetime, timezone
 
 from nodeproof.fleet import limits, outliers, shared, waivers, whole
+from nodeproof.hardware.base import Host
 from nodeproof.model.record import Cause, Finding, NodeRecord, Outcome, Test
 from nodeproof.model.verdict import Verdict, worst
-from nodeproof.tools.base import Host
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from nodeproof.fleet import groups
 from nodeproof.fleet.spread import Norm, Norms, Reading
+from nodeproof.hardware.base import Host
 from nodeproof.model.record import Finding, Metric, Outcome
 from nodeproof.model.verdict import Verdict
-from nodeproof.tools.base import Host
 
 PREFIX = "peers:"
 """An outlier's `threshold` is this and the metric's name."""

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from nodeproof.hardware.base import Host
 from nodeproof.model.identity import Identity
 from nodeproof.model.target import Target
 from nodeproof.thresholds.file import Layer, type_name
 from nodeproof.thresholds.layers import Layers
 from nodeproof.thresholds.schema import Origin, Thresholds
-from nodeproof.tools.base import Host
 
 Value = TypeVar("Value", bound=Hashable)
 

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from nodeproof.fleet import groups, outliers
 from nodeproof.fleet.profiles import majority
 from nodeproof.fleet.spread import Norms, deviation
+from nodeproof.hardware.base import Host
 from nodeproof.model.record import Cause, Finding, Outcome
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
-from nodeproof.tools.base import Host
 
 _FEWEST_NODES = 3
 _ALIKE = 0.1

@@ -6,6 +6,7 @@ from datetime import date, datetime, timezone
 
 from msgspec.structs import replace
 
+from nodeproof.hardware.base import Host
 from nodeproof.inventory import names
 from nodeproof.model.errors import BadInput, nearest
 from nodeproof.model.record import Finding, Outcome
@@ -13,7 +14,6 @@ from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.file import File
 from nodeproof.thresholds.site import Waiver
-from nodeproof.tools.base import Host
 
 
 def day_of(started: float) -> date:

@@ -8,6 +8,7 @@ import pytest
 
 from nodeproof.engine.runner import Runner
 from nodeproof.engine.sources import SavedFiles, Watched
+from nodeproof.hardware.base import HARDWARE, Host, Tool
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput
 from nodeproof.model.record import Test
@@ -15,7 +16,6 @@ from nodeproof.model.verdict import Level, Verdict
 from nodeproof.plugin import internals
 from nodeproof.plugin.fixtures import check_name
 from nodeproof.plugin.probe import tools_of
-from nodeproof.tools.base import HARDWARE, Host, Tool
 
 _NOBODY = "-"
 """The parameter of a check that applies to no node. pytest would report an empty list of them as a skip."""

@@ -5,9 +5,9 @@ import pytest
 from nodeproof.engine.findings import Findings
 from nodeproof.engine.node import Node
 from nodeproof.engine.runner import Runner
+from nodeproof.hardware.base import HARDWARE, Host
 from nodeproof.model.errors import Untested
 from nodeproof.thresholds.schema import Thresholds
-from nodeproof.tools.base import HARDWARE, Host
 
 RUNNER = pytest.StashKey[Runner]()
 ACCEPTED = pytest.StashKey[list[str]]()

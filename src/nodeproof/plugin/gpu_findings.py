@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import pytest
 
 from nodeproof.engine.findings import Findings
+from nodeproof.hardware.nvidia.facts import Gpu, Gpus, Topic
 from nodeproof.model.verdict import Verdict
-from nodeproof.tools.nvidia.facts import Gpu, Gpus, Topic
 
 
 def showing(gpus: Gpus, topic: Topic, findings: Findings, *, even_lost: bool = False) -> list[Gpu]:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from nodeproof.engine.node import Node, digest
+from nodeproof.hardware.base import Host, Tool, undisturbed
 from nodeproof.model.command import Command, Need, Result
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Level
 from nodeproof.plugin import internals
-from nodeproof.tools.base import Host, Tool, undisturbed
 
 if TYPE_CHECKING:
     from nodeproof.thresholds.schema import Thresholds

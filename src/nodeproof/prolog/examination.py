@@ -8,7 +8,7 @@ from nodeproof.model.record import NodeRecord
 from nodeproof.prolog.settings import Settings
 
 if TYPE_CHECKING:
-    from nodeproof.tools.nvidia.facts import Gpus
+    from nodeproof.hardware.nvidia.facts import Gpus
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from nodeproof.model.errors import Untested
 
 if TYPE_CHECKING:
-    from nodeproof.tools.nvidia.facts import Gpus
+    from nodeproof.hardware.nvidia.facts import Gpus
 
 
 def of_job(numbers: str, gpus: "Gpus", numbering: str | None) -> list[str]:

@@ -6,13 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from nodeproof.engine.sources import Source
+from nodeproof.hardware import occupancy
+from nodeproof.hardware.base import HARDWARE, Host, completed
+from nodeproof.hardware.host import identity
 from nodeproof.model.command import Command
 from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
 from nodeproof.model.target import Target
 from nodeproof.thresholds.schema import Thresholds
-from nodeproof.tools import identity, occupancy
-from nodeproof.tools.base import HARDWARE, Host, completed
 from nodeproof.transport.base import Context
 
 

@@ -10,13 +10,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from nodeproof.hardware.base import Host
 from nodeproof.inventory.names import fold
 from nodeproof.model.plan import Plan
 from nodeproof.model.record import Outcome
 from nodeproof.model.text import counted, duration, one_line
 from nodeproof.model.verdict import Level, Verdict
 from nodeproof.reports.console import STYLES, console_on
-from nodeproof.tools.base import Host
 
 _LINE_SECONDS = 2
 _REMINDER_SECONDS = 120

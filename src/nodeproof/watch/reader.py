@@ -10,10 +10,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from nodeproof.hardware.host import identity
+from nodeproof.hardware.kernel import follow
+from nodeproof.hardware.kernel.log import KERNEL_LOG
 from nodeproof.model.command import Command, Result, failed
-from nodeproof.tools import identity
-from nodeproof.tools.kernel import follow
-from nodeproof.tools.kernel.log import KERNEL_LOG
 from nodeproof.transport.remote import RemoteShell
 
 LOG = KERNEL_LOG.evidence_key

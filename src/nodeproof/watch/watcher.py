@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from nodeproof.engine.evidence import IDENTITY
 from nodeproof.engine.sources import Connect, Watched
+from nodeproof.hardware.base import EARLIER
+from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result
 from nodeproof.model.errors import BadInput
 from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.target import Target
-from nodeproof.tools import identity
-from nodeproof.tools.base import EARLIER
 from nodeproof.transport.remote import RemoteShell
 from nodeproof.watch import events, faults
 from nodeproof.watch.reader import LOG, WHOLE, Reader

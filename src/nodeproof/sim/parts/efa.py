@@ -1,9 +1,9 @@
 """EFA devices: the PCI bus, sysfs, the kernel log and libfabric's tools."""
 
+from nodeproof.hardware.rdma.loopback import GIVE_UP_AFTER
 from nodeproof.model.command import Command, Result
 from nodeproof.model.identity import PciDevice
 from nodeproof.sim.node import KERNEL_LINES, MISSING_PROGRAMS, PCI, UPTIME, SimNode, answers, fault, printed
-from nodeproof.tools.rdma.loopback import GIVE_UP_AFTER
 
 MISSING = fault(
     "efa-missing", "an EFA device is not on the PCI bus (inconclusive on a lone node)", "reboot", hardware="efa"

@@ -1,10 +1,10 @@
 """ConnectX cards: the InfiniBand rails, and a two-port Ethernet card for management with one port in use."""
 
+from nodeproof.hardware.rdma.counters import LINK
 from nodeproof.model.command import Command, Result
 from nodeproof.model.identity import PciDevice
 from nodeproof.sim.node import KERNEL_LINES, PCI, UPTIME, SimNode, answers, fault, printed
 from nodeproof.sim.parts import efa
-from nodeproof.tools.rdma.counters import LINK
 
 
 def _fault(name: str, meaning: str, verdict: str, level: str = "passive") -> str:

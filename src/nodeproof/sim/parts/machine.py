@@ -2,6 +2,7 @@
 
 import time
 
+from nodeproof.engine.preflight import need_id
 from nodeproof.model.command import Command, Result
 from nodeproof.sim.node import (
     KERNEL_LINES,
@@ -14,7 +15,6 @@ from nodeproof.sim.node import (
     fault,
     printed,
 )
-from nodeproof.tools.preflight import need_id
 
 OLD_KERNEL = fault("old-kernel", "it runs another kernel than the rest", "monitor")
 CLOCK_SKEW = fault("clock-skew", "its clock is 90 s ahead", "monitor")

@@ -1,0 +1,1 @@
+"""Collectives within and between nodes: NCCL and NCCOM."""

@@ -1,0 +1,222 @@
+"""Starting ranks on other nodes with mpirun or srun, and making sure that none of them is left."""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodeproof.hardware.base import Host, Program, Tool, completed, unreadable
+from nodeproof.model.command import Command, Result
+from nodeproof.model.errors import Untested
+from nodeproof.model.text import last_line, one_line
+from nodeproof.model.verdict import Level
+
+PROGRAMS = {
+    "mpirun": Program(
+        "mpirun",
+        "install Open MPI, or set nccl.launcher",
+        ("/opt/amazon/openmpi/bin", "/opt/hpcx*/ompi/bin", "/usr/local/mpi/bin", "/usr/mpi/gcc/openmpi-*/bin"),
+    ),
+    "srun": Program("srun", "install Slurm, or set nccl.launcher", ("/opt/slurm/bin",)),
+}
+
+_PROOF_SECONDS = 120
+_HOLD_SLACK = 300
+"""Seconds for the other members to get ready."""
+
+# Settings by way of the environment, so that the site's own, and nccl.launcher_options, win. MPI only sets the
+# run up, which TCP does on any cluster.
+_OPEN_MPI = """\
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_pml="${OMPI_MCA_pml:-ob1}" OMPI_MCA_btl="${OMPI_MCA_btl:-tcp,self}"
+"""
+_OTHER_INTERFACES = 'export OMPI_MCA_btl_tcp_if_exclude="${OMPI_MCA_btl_tcp_if_exclude:-lo,docker0,veth_def_agent}"\n'
+
+_PLACE = r"""
+PATH=$PATH:/opt/slurm/bin
+echo "hostname=$(uname -n)"
+echo "addresses=$(echo "$SSH_CONNECTION" | cut -d' ' -f3) $(hostname -I 2>/dev/null)"
+if command -v scontrol >/dev/null; then
+    name=$(timeout 10 scontrol show aliases "$(uname -n | cut -d. -f1)" 2>/dev/null | cut -d' ' -f1)
+    echo "slurm=$name"
+    [ -z "$name" ] || timeout 10 scontrol show node "$name" 2>/dev/null | grep CPUTot=
+    [ -z "$name" ] || timeout 10 scontrol show topology "$name" 2>/dev/null
+fi
+true
+"""
+
+# A rank is known by a variable in its environment. The next round needs the accelerators, so it is waited for.
+_KILL_RANKS = r"""
+tries=0
+while left=$(timeout -k 1 5 grep -lazxF "$mark" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3) && [ -n "$left" ]; do
+    kill -KILL $left 2>/dev/null
+    [ $((tries += 1)) -le 40 ] || break
+    sleep 0.25
+done
+"""
+
+# srun makes a job, which must not be taken for someone else's. Slurm is asked once for each job's name.
+_OWN_JOBS = r"""
+PATH=$PATH:/opt/slurm/bin
+while read -r line; do
+    case $line in "Slurm job "*)
+        known=$NODEPROOF_SCRATCH/job-${line##* }
+        [ -s "$known" ] || timeout 10 squeue -a -h -t all -j "${line##* }" -o %j >"$known" 2>/dev/null
+        case $(cat "$known") in "$prefix"*) continue ;; esac ;;
+    esac
+    echo "$line"
+done
+"""
+
+_RUNNING = r"""
+for _ in 1 2 3 4 5 6 7 8 9 10; do
+    for file in /var/tmp/nodeproof-job-*/scratch/"$tag" /tmp/nodeproof-job-*/scratch/"$tag" \
+        /dev/shm/nodeproof-job-*/scratch/"$tag"; do
+        [ ! -e "$file" ] || exit 0
+    done
+    sleep 0.2
+done
+exit 1
+"""
+
+
+@dataclass(frozen=True)
+class Place:
+    """What other nodes call a node. The runner's name for it may be an alias that only the runner knows."""
+
+    hostname: str
+    address: str
+    slurm_name: str
+    switch: str
+    """Its leaf switch or block in Slurm's topology."""
+    slurm_cpus: int = 0
+    """How many a job can have. 0 if Slurm did not say."""
+
+
+def _place(result: Result) -> Place:
+    text = completed(result).stdout
+    values = {name: value.strip() for name, _, value in (line.partition("=") for line in text.splitlines())}
+    if not re.fullmatch(r"\w[\w.-]*", hostname := values.get("hostname", "")):
+        raise unreadable("uname", result)
+    addresses = re.findall(r"(?<!\S)\d+\.\d+\.\d+\.\d+(?!\S)", values.get("addresses", ""))
+    switch = re.search(r"^SwitchName=(\S+) Level=0 |^BlockName=(\S+)", text, re.MULTILINE)
+    cpus = re.findall(r"\bCPU(?:Efctv|Tot)=(\d{1,6})", text)
+    return Place(
+        hostname=hostname,
+        address=min(addresses, key=lambda address: address.startswith("127."), default=hostname),
+        slurm_name=values.get("slurm") or hostname.partition(".")[0],
+        switch=switch[1] or switch[2] if switch else "",
+        slurm_cpus=min(map(int, cpus), default=0),
+    )
+
+
+PLACE = Tool("placement", lambda _: Command(script=_PLACE, timeout=30), _place)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One start of ranks on some nodes, from the first of them."""
+
+    key: str
+    """Its identity in the evidence."""
+    places: Sequence[Place]
+    launcher: str
+    options: Sequence[str] = ()
+    by_address: bool = False
+    run_id: str = ""
+    allocation: str = ""
+    """The Slurm job that nodeproof runs in."""
+
+    @property
+    def targets(self) -> list[str]:
+        if self.launcher == "srun":
+            return [place.slurm_name for place in self.places]
+        return [place.address if self.by_address else place.hostname for place in self.places]
+
+    @property
+    def tag(self) -> str:
+        return f"{self._prefix}{_digest(self.key)}"
+
+    @property
+    def _prefix(self) -> str:
+        return f"nodeproof-{_digest(self.run_id)}-"
+
+    def arguments(self, ranks_per_node: int) -> list[str]:
+        count = len(self.places)
+        if self.launcher == "mpirun":
+            slots = ",".join(f"{target}:{ranks_per_node}" for target in self.targets)
+            own = ["-n", str(count * ranks_per_node), "-N", str(ranks_per_node), "--host", slots, "--bind-to", "none"]
+        else:
+            own = [f"--nodes={count}", f"--nodelist={','.join(self.targets)}", f"--ntasks={count * ranks_per_node}"]
+            own += [f"--ntasks-per-node={ranks_per_node}", "--mpi=pmix", "--cpu-bind=none", "--kill-on-bad-exit=1"]
+            if self.allocation:
+                own += [f"--jobid={self.allocation}", "--overlap"]
+            else:
+                # --exclusive implies --exact, which leaves a rank one CPU for itself and its network thread.
+                cpus = max(min(place.slurm_cpus for place in self.places) // ranks_per_node, 1)
+                own += ["--exclusive", f"--cpus-per-task={cpus}", "--immediate=60"]
+        return own + list(self.options)
+
+    def script(self, host: Host, ranks_per_node: int, rank: Sequence[str], seconds: float) -> str:
+        """Shell code that runs the command `rank` that many times on each node."""
+        own = self.arguments(ranks_per_node)
+        if self.launcher == "srun":
+            own = [f"--job-name={self.tag}", f"--time={int(seconds // 60) + 2}", *own]
+        # Open MPI refuses a list of interfaces to use together with a list of those to avoid.
+        avoid = "" if any("btl_tcp_if_" in option for option in self.options) else _OTHER_INTERFACES
+        # Called by its full path, mpirun finds its own daemon in the same place on the other nodes.
+        return (
+            f"{PROGRAMS[self.launcher].require(host)}{_OPEN_MPI}"
+            + (f'[ -n "$OMPI_MCA_btl_tcp_if_include" ] || {avoid}' if avoid else "")
+            + f'exec "$(command -v {self.launcher})" {shlex.join([*own, *rank])}\n'
+        )
+
+    def cleanup(self, mark: str, *, leader: bool) -> str:
+        """Shell code that ends a node's ranks: the processes with `mark`, a NAME=VALUE, in their environment."""
+        cancel = leader and self.launcher == "srun" and not self.allocation
+        scancel = f'PATH=$PATH:/opt/slurm/bin; timeout 10 scancel --user="$(id -un)" --name={self.tag} 2>/dev/null\n'
+        return f"{scancel * cancel}mark={shlex.quote(mark)}{_KILL_RANKS}"
+
+    @property
+    def guard(self) -> str:
+        return f"prefix={self._prefix}{_OWN_JOBS}" if self.launcher == "srun" else ""
+
+    def hold(self, mark: str, seconds: float) -> tuple[Tool[Result], Command]:
+        """The job that keeps a partner idle and then ends its ranks, and the read that finds it running."""
+        job = Command(
+            script=f': >"$NODEPROOF_SCRATCH/{self.tag}"; while sleep 3600; do :; done',
+            timeout=seconds + _HOLD_SLACK,
+            undo=self.cleanup(mark, leader=False),
+            guard=self.guard,
+        )
+        tool = Tool("a collective", lambda _: job, completed, when="load", level=Level.DEEP, key=f"{self.key}:hold")
+        return tool, Command(script=f"tag={self.tag}{_RUNNING}", timeout=30, tool="a collective")
+
+    def proof(self) -> Tool[None]:
+        """Starts `echo` on each node. It raises `Untested` unless all answer."""
+
+        def command(host: Host) -> Command:
+            return Command(script=self.script(host, 1, ["echo", "launched"], _PROOF_SECONDS), timeout=_PROOF_SECONDS)
+
+        def parse(result: Result) -> None:
+            answers = len(re.findall(r"\blaunched$", completed(result).stdout, re.MULTILINE))
+            if result.exit_code or answers != len(self.places):
+                raise Untested(complaint(result) or f"{answers} of {len(self.places)} nodes answered")
+
+        return Tool("the launcher", command, parse, key=self.key)
+
+
+def complaint(result: Result) -> str:
+    """The line that says what went wrong. mpirun follows it with pages of general advice."""
+    lines = (line for line in result.stderr.splitlines() if line.strip("- ") and not line.startswith("Warning: Perm"))
+    return one_line(next(lines, "")) or last_line(result.stdout)
+
+
+def exports(variables: Sequence[str]) -> str:
+    """Shell code that sets each NAME=VALUE."""
+    return "".join(f"export {shlex.quote(variable)}\n" for variable in variables)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:10]

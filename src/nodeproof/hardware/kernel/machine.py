@@ -1,0 +1,162 @@
+"""The kernel's reports of the machine itself: processors and memory, the PCIe bus, and its own stalls."""
+
+import re
+from itertools import chain, pairwise
+
+from nodeproof.hardware.kernel import keywords
+from nodeproof.hardware.kernel.events import Event, Events
+from nodeproof.hardware.kernel.lines import Entry
+from nodeproof.hardware.kernel.log import KernelLog
+
+CORRECTED = "corrected hardware error"
+UNCORRECTED = "uncorrected hardware error"
+DEFERRED = "uncorrected hardware error in data that nothing has used"
+LEFT_OVER = "hardware error recorded before this boot"
+
+PCIE_CORRECTED = "corrected PCIe error"
+PCIE_NON_FATAL = "uncorrected, non-fatal PCIe error"
+PCIE_FATAL = "fatal PCIe error"
+PCIE_CONTAINED = "the port cut its link to contain a PCIe error"
+PCIE_NOT_RECOVERED = "the kernel could not recover the devices behind this port from a PCIe error"
+
+LOCKUP = "a CPU was stuck in the kernel"
+PANIC = "kernel panic"
+
+_EDAC = re.compile(r"EDAC (?:\w+ )?(MC\d+): (\d{1,9}) (CE|UE) (?:.{0,200}?\bon (?!unknown memory)(\S+))?")
+_BANK = re.compile(r"CPU:? ?(\d+): Machine Check( Exception| Event)?: \w+ Bank \d+: (?:0x)?([0-9a-f]{16})")
+_FIRMWARE = re.compile(r"(\{\d+\})?\[Hardware Error\]: +(?:event severity: (\w+)|section[_ ]type: ([\w /-]{1,40}))")
+_WORDS = {
+    UNCORRECTED: re.compile(
+        r"Uncorrected hardware memory error|hardware memory corruption|0x\w+: recovery action for"
+        r"|\[Hardware Error\]: (?:Uncorrected, software|System Fatal error)|Fatal (?:local )?[Mm]achine check"
+    ),
+    DEFERRED: re.compile(r"\[Hardware Error\]: Deferred error"),
+    CORRECTED: re.compile(r"Machine check events logged|\[Hardware Error\]: Corrected error"),
+}
+# Bits of a bank's status register.
+_UNCORRECTED_BIT, _CONTEXT_CORRUPT_BIT = 1 << 61, 1 << 57
+_BOOTING = 60
+"""Seconds in which the kernel reads out what the banks held before it started."""
+
+_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+_SEVERITY = r"(Correct(?:ed|able)|Uncorrect(?:ed|able) \((?:Non-)?Fatal\))"
+_SOURCE = re.compile(rf"({_ADDRESS}): ")
+_RECEIVED = re.compile(rf"AER: (?:Multiple )?{_SEVERITY} error (?:message )?received(?::| from)? ?({_ADDRESS})?")
+_DETAIL = re.compile(rf"PCIe Bus Error: severity={_SEVERITY}")
+_OUTCOME = re.compile(r"[Dd]evice recovery (successful|failed)")
+
+
+def machine_checks(log: KernelLog) -> list[Event]:
+    """Machine checks, EDAC's reports and the firmware's. One error often comes through several of them."""
+    events = Events()
+    record: tuple[str, Entry] | None = None
+    for entry in log.messages(keywords.MACHINE):
+        text = entry.text
+        if "NVRM" in text:
+            continue
+        if edac := _EDAC.search(text):
+            kind = CORRECTED if edac[3] == "CE" else UNCORRECTED
+            events.add(kind, f"memory {edac[4] or edac[1]}", entry, int(edac[2]))
+        elif bank := _BANK.search(text):
+            events.add(_bank_kind(log, entry, bank[2], int(bank[3], 16)), f"CPU {bank[1]}", entry)
+        elif firmware := _FIRMWARE.search(text):
+            if record:
+                events.add(_section_kind(log, *record, firmware[3] or ""), "", record[1])
+            record = (_record_kind(firmware[1], firmware[2]), entry) if firmware[2] not in (None, "info") else None
+        elif said := next((kind for kind, words in _WORDS.items() if words.search(text)), None):
+            events.add(said, "", entry)
+    if record:
+        events.add(record[0], "", record[1])
+    # A report that names no part adds nothing to one that does.
+    found = events.all()
+    located = {event.kind for event in found if event.part}
+    return [event for event in found if event.part or event.kind not in located]
+
+
+def _bank_kind(log: KernelLog, entry: Entry, word: str | None, status: int) -> str:
+    if not status & _UNCORRECTED_BIT:
+        return CORRECTED
+    if word == " Exception":
+        return UNCORRECTED
+    # No kernel survives a corrupt context, so one that is merely read out is from an earlier boot.
+    return LEFT_OVER if status & _CONTEXT_CORRUPT_BIT or _while_booting(log, entry) else UNCORRECTED
+
+
+def _while_booting(log: KernelLog, entry: Entry) -> bool:
+    uptime = entry.uptime
+    if uptime is None and log.whole and entry.time is not None and log.first.time is not None:
+        uptime = entry.time - log.first.time
+    return uptime is not None and uptime < _BOOTING
+
+
+def _section_kind(log: KernelLog, kind: str, record: Entry, section: str) -> str:
+    if "recoverable" not in record.text:
+        return kind
+    # A PCIe section is passed on to the bus's own reporting, which says how bad it is.
+    if "PCIe" in section:
+        return PCIE_NON_FATAL
+    # Firmware hands over the vendor's own records that were waiting as soon as the kernel listens.
+    return LEFT_OVER if section.startswith("unknown") and _while_booting(log, record) else kind
+
+
+def _record_kind(number: str | None, severity: str) -> str:
+    """The firmware's records of this boot are numbered. Those from its boot error table are not."""
+    if not number:
+        return LEFT_OVER
+    return CORRECTED if severity == "corrected" else UNCORRECTED
+
+
+def pcie_errors(log: KernelLog) -> list[Event]:
+    """Advanced Error Reporting and Downstream Port Containment, by the device at fault."""
+    events = Events()
+    recovering: list[Event] = []
+    for entry, following in pairwise(chain(log.messages(keywords.PCIE), [Entry("", "")])):
+        source = match[1] if (match := _SOURCE.search(entry.text)) else ""
+        if received := _RECEIVED.search(entry.text):
+            # The line with the details names the device better: some ports announce every error as 00:00.0's.
+            detail = _DETAIL.search(following.text)
+            if detail and detail[1] == received[1]:
+                continue
+            event = events.add(_pcie_kind(received[1]), received[2] or source, entry)
+        elif detail := _DETAIL.search(entry.text):
+            event = events.add(_pcie_kind(detail[1]), source, entry)
+        elif "aer_layer=" in entry.text:
+            # The firmware saw it first. A fatal one would have ended in a panic.
+            uncorrected = "aer_uncor_severity" in following.text
+            event = events.add(PCIE_NON_FATAL if uncorrected else PCIE_CORRECTED, source, entry)
+        elif "DPC: containment event" in entry.text:
+            event = events.add(PCIE_CONTAINED, source, entry)
+        else:
+            if outcome := _OUTCOME.search(entry.text):
+                for event in recovering:
+                    event.entries.append(entry)
+                    event.recovered = "the kernel recovered the device" if outcome[1] == "successful" else ""
+                if outcome[1] == "failed" and not recovering:
+                    events.add(PCIE_NOT_RECOVERED, source, entry)
+                recovering = []
+            continue
+        # The outcome names the port above the device, so it is taken to be for the report just before it.
+        if event.kind != PCIE_CORRECTED:
+            same_report = [other for other in recovering if other is not event and _close(other.entries.last, entry)]
+            recovering = [*same_report, event]
+    return events.all()
+
+
+def _close(earlier: Entry, entry: Entry) -> bool:
+    return earlier.time is None or entry.time is None or entry.time - earlier.time <= 1
+
+
+def _pcie_kind(severity: str) -> str:
+    if severity.startswith("Correct"):
+        return PCIE_CORRECTED
+    return PCIE_NON_FATAL if "Non-" in severity else PCIE_FATAL
+
+
+def stalls(log: KernelLog) -> list[Event]:
+    events = Events()
+    for entry in log.messages(keywords.STALLS):
+        if "Kernel panic - not syncing" in entry.text:
+            events.add(PANIC, "", entry)
+        elif any(words in entry.text for words in ("soft lockup - CPU", "hard LOCKUP", "detected stall")):
+            events.add(LOCKUP, "", entry)
+    return events.all()

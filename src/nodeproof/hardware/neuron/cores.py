@@ -1,0 +1,28 @@
+"""How a load finds every core of its node."""
+
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.neuron import ls
+
+_COUNT = r"""
+unset NEURON_RT_VISIBLE_CORES NEURON_RT_NUM_CORES NEURON_RT_ROOT_COMM_ID
+cores=$(timeout -k 2 60 neuron-ls --json-output 2>/dev/null | grep -o '"nc_count": *[0-9]*' |
+    awk -F: '{ total += $2 } END { print total + 0 }')
+[ "$cores" -gt 0 ] || cores=$expected
+[ "$cores" -gt 0 ] || { echo 'neither neuron-ls nor the profile gives the number of cores' >&2; exit 3; }
+echo "nodeproof: $cores NeuronCores"
+cd "$NODEPROOF_SCRATCH" || exit 3
+export TMPDIR="$NODEPROOF_SCRATCH" PYTHONDONTWRITEBYTECODE=1
+"""
+
+
+def expected(host: Host) -> int:
+    """The node's logical cores by its profile, or 0."""
+    return (host.thresholds.neuron.devices or 0) * (host.thresholds.neuron.cores or 0)
+
+
+def prepare(host: Host) -> str:
+    """Shell code that sets `$cores`, and sends temporary files to the job's folder.
+
+    neuron-ls is asked first, since a Trainium2 node can be set to twice as many logical cores as its profile has.
+    """
+    return f"{ls.PROGRAM.locate(host)}expected={expected(host)}{_COUNT}"

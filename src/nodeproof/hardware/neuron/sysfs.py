@@ -1,0 +1,134 @@
+"""The Neuron driver's counters in sysfs, as `path:value` lines."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from nodeproof.hardware.base import Host, Tool, completed, unreadable
+from nodeproof.hardware.neuron.codes import ErrorCount, label, meaning
+from nodeproof.model.command import Command, Result
+from nodeproof.model.errors import Untested
+
+FOLDER = "/sys/devices/virtual/neuron_device"
+NO_DRIVER = "the Neuron driver is not loaded: install aws-neuronx-dkms for this kernel, then `sudo modprobe neuron`"
+
+_SCRIPT = rf"""
+cd {FOLDER} 2>/dev/null || {{ [ -d /sys/module/neuron ] || echo 'no driver'; exit 0; }}
+for device in neuron[0-9]*; do
+    [ -d "$device" ] || continue
+    echo "$device/present:1"
+    grep -sH '' "$device"/info/serial_number "$device"/info/architecture/* "$device"/stats/hardware/*ecc* \
+        "$device"/stats/hardware/health_status/unhealthy_components "$device"/neuron_core*/stats/status/*/total \
+        "$device"/neuron_core*/stats/other_info/reset_fail_count/total
+done
+true
+"""
+
+_LINE = re.compile(r"neuron(\d{1,4})/(?:neuron_core(\d{1,3})/)?([\w/]{1,200}):(.*)")
+_COUNTER = re.compile(r"stats/(?:hardware|status|other_info)/(\w+)(/total|/present)?")
+_KNOWN = re.compile(r"neuron\d+/(?:(?:neuron_core\d+/)?stats/[\w/]{1,200}|core_count|connected_devices):")
+_ECC = ("sram_ecc_uncorrected", "mem_ecc_uncorrected")
+
+
+@dataclass
+class Device:
+    index: int
+    values: dict[str, str] = field(default_factory=dict)
+    """The files that are not counters, by name."""
+    counters: dict[tuple[int | None, str], int] = field(default_factory=dict)
+    """By physical core and name. The core is None for a counter of the whole device."""
+    garbled: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        serial = self.values.get("serial_number")
+        return f"{label(self.index)} (serial {serial})" if serial else label(self.index)
+
+    @property
+    def cores(self) -> set[int]:
+        return {core for core, _ in self.counters if core is not None}
+
+    @property
+    def shows_ecc(self) -> bool:
+        return all((None, name) in self.counters for name in _ECC)
+
+    @property
+    def shows_errors(self) -> bool:
+        return any(meaning(name) for _, name in self.counters)
+
+    @property
+    def unhealthy(self) -> str:
+        """The parts that the firmware calls unhealthy, on the chips that report any."""
+        return self.values.get("unhealthy_components", "")
+
+
+@dataclass(frozen=True)
+class Counters:
+    devices: dict[int, Device]
+    whole: bool
+    """False if a counter is garbled, or some devices or cores show less than the others."""
+
+    def errors(self, since: "Counters | None" = None) -> list[ErrorCount]:
+        """The error counters above zero, or their rise. One that has fallen was cleared, and counts from zero."""
+        found = []
+        for index, device in self.devices.items():
+            earlier = since.devices[index].counters if since and index in since.devices else {}
+            rises: dict[str, list[tuple[int, str]]] = defaultdict(list)
+            for (core, name), value in device.counters.items():
+                before = earlier.get((core, name), 0)
+                if rise := value - before if value >= before else value:
+                    place = f"neuron{index}" if core is None else f"neuron{index}/neuron_core{core}"
+                    rises[name].append((rise, f"{place}: {name} is {value}"))
+            for name, each in rises.items():
+                if kind := meaning(name):
+                    counts, lines = zip(*each, strict=True)
+                    found.append(ErrorCount(device.label, name, sum(counts), kind, lines))
+        return found
+
+
+def recognise(text: str) -> bool:
+    return bool(_KNOWN.search(text))
+
+
+def parse(result: Result) -> Counters:
+    text = completed(result).stdout
+    if text.startswith("no driver"):
+        raise Untested(NO_DRIVER)
+    devices: dict[int, Device] = {}
+    for match in _LINE.finditer(text):
+        device = devices.setdefault(int(match[1]), Device(int(match[1])))
+        core, value, counter = int(match[2]) if match[2] else None, match[4].strip(), _COUNTER.fullmatch(match[3])
+        if not counter:
+            device.values[match[3].rpartition("/")[2]] = value
+        elif counter[2] == "/present":
+            continue
+        elif re.fullmatch(r"[0-9]{1,20}", value):
+            device.counters[core, counter[1]] = max(int(value), device.counters.get((core, counter[1]), 0))
+        elif meaning(counter[1]):
+            device.garbled.append(match[0])
+    if not devices:
+        raise unreadable(f"reading {FOLDER}", result)
+    last = text.rstrip().rpartition("\n")[2]
+    cut = "/neuron" in last and ":" not in last
+    return Counters(dict(sorted(devices.items())), not cut and _even(list(devices.values())))
+
+
+def _even(devices: list[Device]) -> bool:
+    """The driver gives every device the same files, and every core."""
+    first = devices[0]
+    names = {name for core, name in first.counters if core is not None}
+    return (
+        all(not device.garbled and device.counters.keys() == first.counters.keys() for device in devices)
+        and all((core, name) in first.counters for core in first.cores for name in names)
+        and (not first.cores or first.values.get("core_count", str(len(first.cores))) == str(len(first.cores)))
+    )
+
+
+def _command(host: Host) -> Command:
+    by_hand = f"grep -rH '' {FOLDER}/neuron*/stats/hardware {FOLDER}/neuron*/neuron_core*/stats/status"
+    return Command(script=_SCRIPT, device="Neuron", by_hand=by_hand)
+
+
+COUNTERS = Tool(
+    "neuron-sysfs", _command, parse, recognise=recognise, signs=("/stats/", "/core_count:", "/connected_devices:")
+)

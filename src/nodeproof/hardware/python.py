@@ -1,0 +1,35 @@
+"""Runs a program from an `onnode/` folder with the node's own python3. Nothing is written on the node."""
+
+import base64
+import functools
+import importlib.util
+import zlib
+from importlib.resources import files
+from pathlib import Path
+
+from nodeproof.hardware.base import Program
+
+PYTHON = Program("python3", "install python3")
+
+RUN = "python3 -I -S -"
+"""Reads the program from standard input, deaf to the user's packages and environment."""
+
+
+def source(name: str) -> str:
+    """`name` is its path from this folder, such as `nvidia/onnode/nvml_report`."""
+    return (files("nodeproof.hardware") / f"{name}.py").read_text(encoding="utf-8")
+
+
+@functools.cache
+def bundle(name: str, *libraries: str) -> str:
+    """A program as text for `RUN`, together with single-file libraries that it imports."""
+    lines = ["import base64, sys, types, zlib"]
+    for library in libraries:
+        spec = importlib.util.find_spec(library)
+        assert spec and spec.origin
+        packed = base64.b64encode(zlib.compress(Path(spec.origin).read_bytes())).decode()
+        lines += [
+            f"module = sys.modules[{library!r}] = types.ModuleType({library!r})",
+            f"exec(zlib.decompress(base64.b64decode({packed!r})), module.__dict__)",
+        ]
+    return "\n".join([*lines, source(name)])
