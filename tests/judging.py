@@ -5,8 +5,9 @@ from datetime import date
 from nodeproof.fleet.judge import judge
 from nodeproof.hardware.base import Host
 from nodeproof.model import record
+from nodeproof.model.finding import Finding
 from nodeproof.model.identity import Identity
-from nodeproof.model.record import Finding, Metric, Outcome
+from nodeproof.model.record import Metric, Outcome
 from nodeproof.model.target import Target
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds import file

@@ -5,7 +5,9 @@ import sqlite3
 import pytest
 
 from nodeproof.fleet.recurrence import reconsider
-from nodeproof.model.record import Finding, Metric, NodeRecord, Part, Sighting
+from nodeproof.model.finding import Finding
+from nodeproof.model.part import Part
+from nodeproof.model.record import Metric, NodeRecord, Sighting
 from nodeproof.model.verdict import Verdict
 
 DAY = 86400

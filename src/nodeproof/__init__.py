@@ -1,6 +1,6 @@
 """Hardware validation for GPU and Trainium clusters, on pytest.
 
-The names in `__all__` are the whole public Python interface. Every submodule is private.
+The public Python interface is the names in `__all__`, here and in the packages under `nodeproof.hardware`.
 """
 
 from importlib import import_module
@@ -10,16 +10,21 @@ if TYPE_CHECKING:
     from nodeproof.engine.findings import Findings
     from nodeproof.engine.node import Node
     from nodeproof.model.command import Result
+    from nodeproof.model.errors import NotApplicable, Untested
+    from nodeproof.model.part import Part
     from nodeproof.model.verdict import Verdict
     from nodeproof.plugin.probe import probe
     from nodeproof.thresholds.schema import Thresholds
 
-__all__ = ["Findings", "Node", "Result", "Thresholds", "Verdict", "probe"]
+__all__ = ["Findings", "Node", "NotApplicable", "Part", "Result", "Thresholds", "Untested", "Verdict", "probe"]
 
 # pytest imports this package in every project that has it installed, so nothing loads until it is used.
 _HOMES = {
     "Findings": "engine.findings",
     "Node": "engine.node",
+    "NotApplicable": "model.errors",
+    "Part": "model.part",
+    "Untested": "model.errors",
     "Result": "model.command",
     "Thresholds": "thresholds.schema",
     "Verdict": "model.verdict",

@@ -6,7 +6,7 @@ import click
 
 from nodeproof.cli.launch import LEAN, launch
 from nodeproof.engine import saved_file
-from nodeproof.engine.sources import SavedFiles
+from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.model import shipped
 from nodeproof.model.target import Target
 from nodeproof.plugin.arguments import Given

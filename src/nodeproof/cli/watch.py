@@ -18,7 +18,8 @@ from msgspec.structs import replace
 from nodeproof.cli import recovery_options
 from nodeproof.cli.launch import quietly
 from nodeproof.engine.manifest import BUILT_IN
-from nodeproof.engine.sources import Machines, Watched
+from nodeproof.engine.sampling import Watched
+from nodeproof.engine.sources import Machines
 from nodeproof.inventory import spec
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput, ServiceError

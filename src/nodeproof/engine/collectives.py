@@ -16,7 +16,7 @@ from nodeproof.hardware.collectives.benchmark import Benchmark, floor, is_guess,
 from nodeproof.hardware.collectives.launcher import PLACE, Launch, Place
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
-from nodeproof.model.record import Round
+from nodeproof.model.round import Round
 from nodeproof.model.trial import Trial
 from nodeproof.model.verdict import Level
 

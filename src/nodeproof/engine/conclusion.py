@@ -14,7 +14,8 @@ from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
 from nodeproof.fleet import recurrence
 from nodeproof.fleet.judge import judge
-from nodeproof.model.record import NodeRecord, Outcome, Part, Record, RunInfo, Sighting
+from nodeproof.model.part import Part
+from nodeproof.model.record import NodeRecord, Outcome, Record, RunInfo, Sighting
 from nodeproof.model.text import timestamp
 from nodeproof.reports.folder import read_versioned, write_whole
 
@@ -64,7 +65,7 @@ def conclude(
     nodes = [
         replace(
             node,
-            parts=tuple(parts[node.name]),
+            parts=tuple({part.component: part for part in reversed(parts[node.name])}.values())[::-1],
             tested_in=inherited.carried.get(node.name, settings.run_id),
             attempts=inherited.attempts.get(node.name, ()),
         )

@@ -13,16 +13,18 @@ from msgspec.structs import replace
 
 from nodeproof.engine import retest
 from nodeproof.engine.evidence import IDENTITY, Evidence
+from nodeproof.engine.sampling import Watched
+from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import SavedFiles, Watched
 from nodeproof.fleet import profiles
 from nodeproof.fleet.judge import judge
 from nodeproof.hardware.base import HARDWARE, Host
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Command, Result
+from nodeproof.model.finding import Finding
 from nodeproof.model.identity import Identity
 from nodeproof.model.plan import Plan
-from nodeproof.model.record import Finding, Outcome, Test
+from nodeproof.model.record import Outcome, Test
 from nodeproof.model.secrets import redacted
 from nodeproof.model.verdict import Verdict
 

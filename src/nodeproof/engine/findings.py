@@ -1,11 +1,17 @@
 """How one check reports several findings and metrics."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Literal
 
-from nodeproof.model.record import Finding, Metric, Outcome, Part, Round, Test
-from nodeproof.model.text import one_line, printable
+from msgspec.structs import asdict, replace
+
+from nodeproof.model.finding import Finding, Kind
+from nodeproof.model.part import Part
+from nodeproof.model.record import Metric, Outcome, Test, Trait
+from nodeproof.model.round import Round
+from nodeproof.model.text import one_line, printable, timestamp
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds
 
@@ -22,6 +28,11 @@ class Findings:
         self._metrics: list[Metric] = []
         self._scopes: list[tuple[str, ...]] = []
         self._parts: list[Part] = []
+        self._examined: list[Part] = []
+        self._untested: list[str] = []
+        self._traits: list[Trait] = []
+        self._location = ""
+        self._groups: list[str] = []
         self._rounds: list[Round] = []
         self._versions: dict[str, str] = {}
 
@@ -30,8 +41,12 @@ class Findings:
         verdict: Verdict | str,
         message: str,
         *,
+        code: str = "",
+        kind: Kind = "limit",
+        part: Part | None = None,
         component: str = "",
         evidence: Iterable[str] = (),
+        time: float | None = None,
         threshold: str = "",
         measured: float | None = None,
         expected: float | None = None,
@@ -40,6 +55,8 @@ class Findings:
     ) -> None:
         """Report one thing. With the verdict `healthy` it is a note.
 
+        `code` says what kind of fault it is, whatever the message says. `kind` says what it rests on. `part` is the
+        part at fault, and `component` its name if no more is known. `time` is an event's, in seconds since the epoch.
         Name the `threshold` and give what was `measured` whenever a count or a limit was missed. A miss that most
         like nodes share is then reported as set-up, and a guessed threshold gives at most `monitor`.
         In a test of the whole fleet, `nodes` names those that the finding concerns, if not all.
@@ -61,7 +78,11 @@ class Findings:
             Finding(
                 check=self._check,
                 verdict=verdict,
-                component=one_line(str(component), 120),
+                code=one_line(code, 120),
+                kind=kind if code or threshold else "event",
+                component=one_line(str(component or (part.component if part else "")), 120),
+                part=part and _cleaned(part),
+                time="" if time is None else timestamp(time),
                 message=one_line(str(message), 1000),
                 evidence=tuple(one_line(str(line), 500) for line in lines),
                 threshold=threshold,
@@ -105,6 +126,40 @@ class Findings:
         """Keep the version of a driver, a firmware or a library with the node's record."""
         self._versions[one_line(what)] = one_line(str(version))
 
+    def examined(self, *parts: Part) -> None:
+        """Say that these parts were measured, whatever was found. Serial numbers go into the node's record."""
+        self._examined += map(_cleaned, parts)
+
+    def untested(self, reason: str) -> None:
+        """List something that was not tested, and that does not keep the node from being accepted."""
+        self._untested.append(one_line(reason, 1000))
+
+    def alike(
+        self,
+        code: str,
+        what: str,
+        value: object,
+        *,
+        part: Part | None = None,
+        verdict: Verdict | str = Verdict.INCONCLUSIVE,
+        fix: str = "",
+    ) -> None:
+        """Report a setting that should be as on most like nodes. In `fix`, `{usual}` stands for their value."""
+        trait = Trait(
+            code=one_line(code),
+            what=one_line(what),
+            value=one_line(str(value)),
+            part=part and _cleaned(part),
+            verdict=min(Verdict(verdict), Verdict.INCONCLUSIVE),
+            fix=one_line(fix),
+        )
+        self._traits.append(trait)
+
+    def location(self, where: str, *, group: str = "") -> None:
+        """Say where the node stands. What all the nodes of a `group` show has one cause."""
+        self._location = one_line(where)
+        self._groups += [one_line(group)] if group else []
+
     def part(self, component: str, serial: str, pci: str = "") -> None:
         """For the built-in checks: keep a part's serial number, for tickets and the history."""
         self._parts.append(Part(one_line(component), one_line(serial), one_line(pci)))
@@ -120,10 +175,21 @@ def reported(findings: Findings, test: Test) -> Outcome:
         findings=tuple(findings._found),
         metrics=tuple(findings._metrics),
         scopes=tuple(findings._scopes),
-        parts=tuple(findings._parts),
+        parts=(*findings._parts, *(part for part in findings._examined if part.serial)),
+        examined=tuple(dict.fromkeys(findings._examined)),
+        untested=tuple(dict.fromkeys(findings._untested)),
+        traits=tuple(findings._traits),
+        location=findings._location,
+        groups=tuple(findings._groups),
         rounds=tuple(findings._rounds),
         versions=tuple(findings._versions.items()),
     )
+
+
+@functools.lru_cache(256)  # Each of a node's checks names the same parts.
+def _cleaned(part: Part) -> Part:
+    texts = {name: one_line(value, 120) for name, value in asdict(part).items() if isinstance(value, str)}
+    return replace(part, **texts)
 
 
 def _plain(number: float | None) -> float | None:

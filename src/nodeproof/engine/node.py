@@ -11,12 +11,13 @@ from nodeproof.engine.session import Crash, Hold, Session
 from nodeproof.hardware.base import EARLIER, Facts, Host, Tool, undisturbed
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
+from nodeproof.model.identity import Identity
 from nodeproof.model.text import one_line
 from nodeproof.thresholds.schema import Thresholds
 
 
 class Node:
-    """`name`, `instance_type`, `thresholds` and `run` are public. The rest serves the built-in checks."""
+    """What docs/writing-checks.md lists is public. The rest serves the engine."""
 
     def __init__(self, host: Host, session: Session, known: Mapping[str, Any]) -> None:
         """`known` has the facts that need no command, by the tool's key."""
@@ -25,6 +26,8 @@ class Node:
         self._facts = dict(known)
         self._check, self._windowed = "", False
         self._runs: Counter[str] = Counter()
+        self.cycle = 0
+        """Which cycle of a soak the node is in. The first pass is 0."""
 
     def __repr__(self) -> str:
         return f"<node {self.name}>"
@@ -40,6 +43,19 @@ class Node:
     @property
     def thresholds(self) -> Thresholds:
         return self.host.thresholds
+
+    @property
+    def identity(self) -> Identity:
+        return self.host.identity
+
+    @property
+    def hardware(self) -> frozenset[str]:
+        """The markers of the hardware that it should have, such as `gpu`."""
+        return self.host.hardware
+
+    def requires(self, tool: str) -> bool:
+        """Whether `--require` or the site's thresholds insist on a vendor's tool."""
+        return tool in self.host.required
 
     def run(self, command: str, *, timeout: float = 60) -> Result:
         """Run a quick shell command. If it is not found, times out or loses the node, the check is `inconclusive`."""

@@ -7,13 +7,14 @@ from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
 from typing import Any
 
-from nodeproof.engine import preflight
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.node import Node
+from nodeproof.engine.sampling import Watched
+from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.session import Session
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import SavedFiles, SavedRun, Watched
-from nodeproof.hardware import occupancy
+from nodeproof.engine.sources import SavedRun
+from nodeproof.hardware import occupancy, preflight
 from nodeproof.hardware.base import Host, Tool
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result

@@ -1,19 +1,15 @@
-"""Where a run's evidence comes from: real machines, simulated ones, a saved run, or saved files."""
+"""Where a run's evidence comes from: real machines, simulated ones, or a saved run."""
 
 import contextlib
 import functools
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from msgspec.structs import replace
-
 from nodeproof.engine import ec2
 from nodeproof.engine.evidence import Evidence
-from nodeproof.hardware.base import AFTER_LOAD, EARLIER
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.model.target import LOCAL, Target
 from nodeproof.transport import descriptors
@@ -24,7 +20,6 @@ from nodeproof.transport.remote import RemoteShell
 from nodeproof.transport.sshconfig import SshConfig
 
 if TYPE_CHECKING:
-    from nodeproof.engine.saved_file import SavedFile
     from nodeproof.sim.fleet import Fleet
 
 Connect = Callable[[Target], Transport]
@@ -73,7 +68,7 @@ class Simulation:
 
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:
-        yield lambda target: _Answering(self.fleet.node(target.name).answer)
+        yield lambda target: Answering(self.fleet.node(target.name).answer)
 
 
 @dataclass(frozen=True)
@@ -88,52 +83,11 @@ class SavedRun:
             missing = f"the saved run holds no result of {command.tool} for this node"
             return evidence.get(node, command.key) or failed("not-run", missing)
 
-        yield lambda target: _Answering(functools.partial(answer, target.name))
+        yield lambda target: Answering(functools.partial(answer, target.name))
 
 
 @dataclass(frozen=True)
-class SavedFiles:
-    """Each file is a node, which answers every command with its text."""
-
-    files: dict[str, "SavedFile"]
-
-    @contextlib.contextmanager
-    def open(self, context: Context, processes: int) -> Iterator[Connect]:
-        yield lambda target: _Answering(lambda _: Result(stdout=self.files[target.name].text))
-
-
-@dataclass(frozen=True)
-class Watched:
-    """The last readings of nodes that `watch` reads for itself. It notes what the checks ask for, to read that next."""
-
-    readings: dict[str, dict[str, Result]]
-    only: frozenset[str]
-    """The keys of the tools whose checks are to run. Empty for all checks."""
-    asked: dict[str, dict[str, Command]] = field(default_factory=lambda: defaultdict(dict))
-    windowed: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The keys of which an earlier reading was wanted too."""
-    unanswered: set[str] = field(default_factory=set)
-    """The nodes of which something was asked that had not been read."""
-
-    @contextlib.contextmanager
-    def open(self, context: Context, processes: int) -> Iterator[Connect]:
-        yield lambda target: _Answering(functools.partial(self._answer, target.name))
-
-    def _answer(self, node: str, command: Command) -> Result:
-        key, results = command.key.removesuffix(AFTER_LOAD).removesuffix(EARLIER), self.readings[node]
-        self.asked[node][key] = replace(command, key=key)
-        if command.key.endswith(EARLIER):
-            self.windowed[node].add(key)
-        if found := results.get(command.key) or results.get(key):
-            return found
-        if command.follows:
-            return Result(exit_code=0)
-        self.unanswered.add(node)
-        return failed("not-run", f"{command.tool} was not run: watch needs a check's commands to stay the same")
-
-
-@dataclass(frozen=True)
-class _Answering:
+class Answering:
     """A transport with no node behind it."""
 
     answer: Callable[[Command], Result]

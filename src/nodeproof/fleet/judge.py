@@ -7,7 +7,8 @@ from datetime import date, datetime, timezone
 
 from nodeproof.fleet import limits, outliers, shared, waivers, whole
 from nodeproof.hardware.base import Host
-from nodeproof.model.record import Cause, Finding, NodeRecord, Outcome, Test
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Cause, Gap, Machine, NodeRecord, Outcome, Test
 from nodeproof.model.verdict import Verdict, worst
 
 
@@ -91,6 +92,7 @@ def _record(host: Host, outcomes: list[Outcome], notes: list[Finding]) -> NodeRe
     for outcome in sorted(outcomes, key=lambda outcome: (outcome.status != "skipped", outcome.verdict)):
         ran = outcome.status in ("ran", "unfinished")
         checks[outcome.test.check] = outcome.verdict.value if ran else outcome.status
+    identity = host.identity
     return NodeRecord(
         name=host.name,
         verdict=verdict,
@@ -98,9 +100,13 @@ def _record(host: Host, outcomes: list[Outcome], notes: list[Finding]) -> NodeRe
         instance_type=host.instance_type,
         instance_id=host.identity.instance_id,
         boot_id=host.identity.boot_id,
-        groups=host.target.groups,
+        groups=tuple(dict.fromkeys([*host.target.groups, *(group for o in outcomes for group in o.groups)])),
         versions={what: version for outcome in outcomes for what, version in outcome.versions},
         checks={outcome.test.check: checks[outcome.test.check] for outcome in outcomes},
         findings=(*findings, *notes),
         metrics=tuple(metric for outcome in outcomes for metric in outcome.metrics),
+        untested=tuple(Gap(outcome.test.check, reason) for outcome in outcomes for reason in outcome.untested),
+        skipped={outcome.test.check: outcome.reason for outcome in outcomes if outcome.status == "skipped"},
+        machine=Machine(maker=identity.maker, model=identity.product, serial=identity.serial, bios=identity.bios),
+        location=next((outcome.location for outcome in outcomes if outcome.location), ""),
     )

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from nodeproof.fleet.outliers import faults
 from nodeproof.model.errors import nearest
-from nodeproof.model.record import Finding, Metric, Outcome
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Metric, Outcome
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds

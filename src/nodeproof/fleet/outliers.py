@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from nodeproof.fleet import groups
 from nodeproof.fleet.spread import Norm, Norms, Reading
 from nodeproof.hardware.base import Host
-from nodeproof.model.record import Finding, Metric, Outcome
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Metric, Outcome
 from nodeproof.model.verdict import Verdict
 
 PREFIX = "peers:"

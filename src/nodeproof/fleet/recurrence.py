@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nodeproof.model.record import Finding, Metric, NodeRecord, Outcome, Sighting, Test
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Metric, NodeRecord, Outcome, Sighting, Test
 from nodeproof.model.verdict import Verdict, worst
 
 _DAY = 86400

@@ -12,7 +12,8 @@ from nodeproof.fleet import groups, outliers
 from nodeproof.fleet.profiles import majority
 from nodeproof.fleet.spread import Norms, deviation
 from nodeproof.hardware.base import Host
-from nodeproof.model.record import Cause, Finding, Outcome
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Cause, Outcome
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 

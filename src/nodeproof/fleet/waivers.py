@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from nodeproof.hardware.base import Host
 from nodeproof.inventory import names
 from nodeproof.model.errors import BadInput, nearest
-from nodeproof.model.record import Finding, Outcome
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Outcome
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.file import File

@@ -5,7 +5,8 @@ from itertools import zip_longest
 
 from msgspec.structs import replace
 
-from nodeproof.model.record import Cause, Finding, Outcome
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Cause, Outcome
 from nodeproof.model.verdict import Verdict
 
 

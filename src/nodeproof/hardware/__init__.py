@@ -1,1 +1,9 @@
-"""A module for each outside tool: its command, its parser and its facts."""
+"""The probes and typed facts that the built-in checks use, for a site's checks too.
+
+Each package here lists its public names in `__all__`. The modules inside them are private.
+"""
+
+from nodeproof.model.identity import Identity, PciDevice
+from nodeproof.model.text import counted, duration
+
+__all__ = ["Identity", "PciDevice", "counted", "duration"]

@@ -10,7 +10,7 @@ from typing import Generic, Literal, TypeVar
 from msgspec import Struct
 
 from nodeproof.model.command import Command, Need, Result
-from nodeproof.model.errors import Untested
+from nodeproof.model.errors import Missing, Untested
 from nodeproof.model.identity import Identity
 from nodeproof.model.target import Target
 from nodeproof.model.text import last_line, one_line
@@ -31,6 +31,8 @@ _NOT_RUN = re.compile(
     r"|sudo: a (?:password|terminal) is required.*|.* is not in the sudoers file.*)$",
     re.MULTILINE,
 )
+_REQUIRED = re.compile(r"^(\S+) was not found: .*$", re.MULTILINE)
+"""What `Program.require` prints."""
 _ENDED_FROM_OUTSIDE = {129: "SIGHUP", 130: "SIGINT", 137: "SIGKILL", 143: "SIGTERM"}
 
 
@@ -50,6 +52,8 @@ class Host(Struct, frozen=True, kw_only=True):
     """Why discovery failed."""
     from_file: bool = False
     """It is a file of saved output, which shows only part of a node and nothing of its identity."""
+    required: frozenset[str] = frozenset()
+    """The vendors' tools for which no built-in test may stand in."""
     watched: bool = False
     """`watch` reads it again and again. It gets no load, and its counters are judged by their rise alone."""
 
@@ -78,7 +82,7 @@ class Tool(Generic[Facts]):
     key: str = ""
     """Tells apart tools of one name in a node's evidence."""
     recognise: Callable[[str], bool] | None = None
-    """For `explain`: whether some text is this tool's output. `parse` then gets it with the exit code -1."""
+    """For `explain`: whether some text is this tool's output. `parse` then gets it as an `excerpt`."""
     signs: tuple[str, ...] = ()
     """Plain words, one of which is in any text that it recognises. They spare it the rest of a very large file."""
 
@@ -95,12 +99,13 @@ class Tool(Generic[Facts]):
 def completed(result: Result) -> Result:
     """The result of a command that was found and ran to its own end. Raises `Untested` for any other."""
     if result.failure:
-        raise Untested(result.cause)
+        raise Untested(result.cause, code=f"untested.{result.failure}")
     if refusal := _NOT_RUN.search(result.stderr):
-        name = refusal["name"]
-        raise Untested(
-            f"{one_line(name)} was not found: install it, or put it on the PATH" if name else one_line(refusal[0])
-        )
+        if name := one_line(refusal["name"] or ""):
+            raise Missing(name, f"{name} was not found: install it, or put it on the PATH")
+        raise Untested(one_line(refusal[0]), code="untested.no-root")
+    if result.exit_code == 127 and (required := _REQUIRED.search(result.stderr)):
+        raise Missing(required[1], one_line(required[0]))
     if result.exit_code in (126, 127):
         raise Untested(last_line(result.stderr) or f"the command could not be started (exit {result.exit_code})")
     return result
@@ -117,7 +122,8 @@ def unreadable(tool: str, result: Result) -> Untested:
     """The error for output that a parser does not recognise."""
     said = last_line(result.stderr) or last_line(result.stdout)
     status = f" and exited with {result.exit_code}" if result.exit_code > 0 else ""
-    return Untested(f"{tool} gave no result that could be read{status}: {said or 'it printed nothing'}")
+    message = f"{tool} gave no result that could be read{status}: {said or 'it printed nothing'}"
+    return Untested(message, code="untested.unreadable")
 
 
 def sections(text: str) -> dict[str, str]:

@@ -43,6 +43,8 @@ class Command(Struct, frozen=True, kw_only=True):
     """What messages call it."""
     key: str = ""
     """Its identity in a node's evidence: the tool, and the phase or round."""
+    cycle: int = 0
+    """Which cycle of a soak it is for. The first pass is 0."""
 
 
 class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -61,6 +63,8 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Set if the command did not run to its own end."""
     cause: str = ""
     """The failure in words."""
+    excerpt: bool = False
+    """It is text that somebody saved. It has no exit status, and may be part of the output, or hold other output."""
 
 
 def failed(failure: Failure, cause: str) -> Result:

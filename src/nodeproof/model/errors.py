@@ -11,6 +11,21 @@ class BadInput(Exception):
 class Untested(Exception):
     """A check could not get its evidence. The message gives the cause, and the fix if there is one."""
 
+    def __init__(self, message: str, *, code: str = "untested") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Missing(Untested):
+    """The node lacks a program or a library."""
+
+    def __init__(self, what: str, message: str) -> None:
+        super().__init__(message, code=f"missing.{what}")
+
+
+class NotApplicable(Exception):
+    """The node has nothing for a check to test. Unlike a skip, this leaves nothing untested."""
+
 
 class ServiceError(Exception):
     """A scheduler or an API refused a request, or did not answer. The message is one line, for the user."""

@@ -19,6 +19,10 @@ class Identity(Struct, frozen=True, kw_only=True):
     kernel: str = ""
     product: str = ""
     """On EC2, the instance type."""
+    maker: str = ""
+    serial: str = ""
+    """The machine's own, which only root may read."""
+    bios: str = ""
     instance_id: str = ""
     endpoint: str = ""
     """The address and port at which the node was reached, as it sees them."""
@@ -28,7 +32,7 @@ class Identity(Struct, frozen=True, kw_only=True):
     clock_ahead: tuple[float, float] = (0, 0)
     """The least and the most, in seconds, by which its clock can be ahead of the runner's."""
     pci: tuple[PciDevice, ...] = ()
-    """The devices of NVIDIA, Mellanox and Amazon."""
+    """The devices of NVIDIA, Mellanox and Amazon, and any maker's displays and accelerators."""
     gpu_files: int = 0
     """How many of /dev/nvidia0, /dev/nvidia1... exist."""
     contained: bool = False

@@ -4,37 +4,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from nodeproof.model.finding import Finding
+from nodeproof.model.part import Part
+from nodeproof.model.round import Round
 from nodeproof.model.verdict import Level, Verdict, worst
 
 SCHEMA = 1
-
-
-class Finding(Struct, frozen=True, kw_only=True):
-    """One thing seen on one node. With the verdict `healthy` it is a note."""
-
-    check: str
-    verdict: Verdict
-    component: str = ""
-    message: str
-    evidence: tuple[str, ...] = ()
-    """The raw lines that show it."""
-    threshold: str = ""
-    """The threshold that was missed, or the file and line of the failed `assert`."""
-    measured: float | None = None
-    expected: float | None = None
-    cause: int | None = None
-    """The `id` of the common cause that explains it."""
-    reproduce: str = ""
-    """A command that shows it without nodeproof."""
-
-    @property
-    def logged(self) -> bool:
-        """It is on record, such as in the kernel log, and so is no passing state of a node that is still starting."""
-        return bool(self.evidence) and self.verdict != Verdict.INCONCLUSIVE
-
-    @property
-    def text(self) -> str:
-        return f"{self.component}: {self.message}" if self.component else self.message
 
 
 class Metric(Struct, frozen=True, kw_only=True):
@@ -48,23 +23,32 @@ class Metric(Struct, frozen=True, kw_only=True):
     """The floor or ceiling that it was held against. None if it is compared with peers only."""
 
 
-class Part(Struct, frozen=True):
-    """A part that a technician can swap."""
+class Series(Struct, frozen=True, kw_only=True):
+    """One metric through a soak."""
 
-    component: str
-    serial: str
-    pci: str = ""
+    name: str
+    component: str = ""
+    unit: str
+    points: tuple[tuple[float, float], ...]
+    """Seconds since the run began, and the value then."""
 
 
-class Round(Struct, frozen=True):
-    """One run of a collective on some nodes."""
+class Gap(Struct, frozen=True):
+    """Something that was not tested."""
 
-    collective: str
-    stage: str
-    nodes: tuple[str, ...]
-    result: str
-    value: float | None = None
-    unit: str = ""
+    check: str
+    reason: str
+
+
+class Trait(Struct, frozen=True, kw_only=True):
+    """A setting that should be the same as on most like nodes."""
+
+    code: str
+    what: str
+    value: str
+    part: Part | None = None
+    verdict: Verdict
+    fix: str = ""
 
 
 class Test(Struct, frozen=True):
@@ -75,6 +59,11 @@ class Test(Struct, frozen=True):
     node: str = ""
     cluster: bool = False
     """It runs after the barrier."""
+    examines: tuple[str, ...] = ()
+    """The kinds of part of which it must examine every one."""
+    tool: str = ""
+    """The vendor's tool that it needs, if a built-in test can stand in for it."""
+    stands_in_for: tuple[str, ...] = ()
 
 
 Status = Literal["ran", "skipped", "withheld", "unfinished"]
@@ -92,6 +81,13 @@ class Outcome(Struct, frozen=True, kw_only=True):
     metrics: tuple[Metric, ...] = ()
     versions: tuple[tuple[str, str], ...] = ()
     parts: tuple[Part, ...] = ()
+    examined: tuple[Part, ...] = ()
+    untested: tuple[str, ...] = ()
+    """What it left out, and why."""
+    traits: tuple[Trait, ...] = ()
+    location: str = ""
+    groups: tuple[str, ...] = ()
+    """Groups that the node turned out to be in, such as its NVLink domain."""
     covers: tuple[str, ...] = ()
     """For a test of the whole fleet: the nodes that it was given."""
     scopes: tuple[tuple[str, ...], ...] = ()
@@ -127,6 +123,15 @@ class Attempt(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
 
 
+class Machine(Struct, frozen=True, kw_only=True):
+    """As DMI describes it."""
+
+    maker: str = ""
+    model: str = ""
+    serial: str = ""
+    bios: str = ""
+
+
 class NodeRecord(Struct, frozen=True, kw_only=True):
     name: str
     verdict: Verdict
@@ -141,6 +146,17 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
     metrics: tuple[Metric, ...]
     parts: tuple[Part, ...] = ()
+    untested: tuple[Gap, ...] = ()
+    skipped: dict[str, str] = {}
+    """The checks that do not apply to it, each with the reason."""
+    examined: dict[str, int] = {}
+    """How many parts of each kind were examined."""
+    load_seconds: float = 0
+    """How long it was under load."""
+    series: tuple[Series, ...] = ()
+    machine: Machine = Machine()
+    location: str = ""
+    """Where it stands, if it can tell, such as its rack and tray."""
     tested_in: str = ""
     """The id of the run that tested it. In a retest's record, that may be an earlier one."""
     attempts: tuple[Attempt, ...] = ()
@@ -154,6 +170,13 @@ class Sighting(Struct, frozen=True):
     node: NodeRecord
 
 
+class Soak(Struct, frozen=True, kw_only=True):
+    asked_seconds: float
+    seconds: float
+    """The time that it covered."""
+    cycles: int
+
+
 class RunInfo(Struct, frozen=True, kw_only=True):
     id: str
     level: Level
@@ -165,6 +188,20 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """What left checks out, such as `-k xid`."""
     stopped: str = ""
     """Why the run ended early."""
+    left_out: tuple[Gap, ...] = ()
+    """The checks that apply to some of its nodes, but belong to a higher level."""
+    soak: Soak | None = None
+
+
+class Threshold(Struct, frozen=True, kw_only=True):
+    """A limit that some of a run's nodes were held to."""
+
+    key: str
+    value: str
+    source: str
+    guess: bool = False
+    types: tuple[str, ...] = ()
+    """The instance types that it applied to. Empty for all."""
 
 
 class GateResult(Struct, frozen=True, kw_only=True):
@@ -179,3 +216,4 @@ class Record(Struct, frozen=True, kw_only=True):
     causes: tuple[Cause, ...]
     nodes: tuple[NodeRecord, ...]
     rounds: tuple[Round, ...] = ()
+    thresholds: tuple[Threshold, ...] = ()

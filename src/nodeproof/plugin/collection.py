@@ -7,7 +7,8 @@ from typing import Any
 import pytest
 
 from nodeproof.engine.runner import Runner
-from nodeproof.engine.sources import SavedFiles, Watched
+from nodeproof.engine.sampling import Watched
+from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.hardware.base import HARDWARE, Host, Tool
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput
@@ -94,7 +95,15 @@ class Collection:
             if runner.share != 0 or not any(self._applies(host, needed, tools) for host in runner.hosts.values()):
                 return None
         item.add_marker(level.value)
-        test = Test(item.nodeid, check_name(item), name, cluster="nodes" in uses or not name)
+        test = Test(
+            item.nodeid,
+            check_name(item),
+            name,
+            cluster="nodes" in uses or not name,
+            examines=_marked(item, "examines"),
+            tool="".join(_marked(item, "tool")[:1]),
+            stands_in_for=_marked(item, "stands_in_for"),
+        )
         return Check(item, test, tools, _on_failure(item))
 
     def _selected(self, item: pytest.Item, tools: list[Tool[Any]]) -> bool:
@@ -120,6 +129,10 @@ class Collection:
 def _level(item: pytest.Item, tools: list[Tool[Any]]) -> Level:
     marked = [level for level in Level if item.get_closest_marker(level.value)]
     return max([Level.PASSIVE, *marked, *(tool.level for tool in tools)])
+
+
+def _marked(item: pytest.Item, marker: str) -> tuple[str, ...]:
+    return tuple(str(word) for mark in item.iter_markers(marker) for word in mark.args)
 
 
 def _hardware(item: pytest.Item) -> set[str]:

@@ -14,8 +14,8 @@ import pytest
 from nodeproof.engine import cleanup
 from nodeproof.engine.conclusion import conclude
 from nodeproof.engine.coordinator import Coordinator
+from nodeproof.engine.sampling import Watched
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import Watched
 from nodeproof.model.errors import ServiceError
 from nodeproof.model.record import Record
 from nodeproof.plugin import selection, signals

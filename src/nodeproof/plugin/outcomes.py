@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodeproof.engine.findings import Findings, reported
-from nodeproof.model.errors import Untested
+from nodeproof.model.errors import NotApplicable, Untested
 from nodeproof.model.record import Outcome
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
@@ -39,7 +39,7 @@ class Outcomes:
         sections = internals.captured_sections(item)
         for when, raised in self._raised:
             if isinstance(raised.value, Untested):
-                findings.add(Verdict.INCONCLUSIVE, str(raised.value))
+                findings.add(Verdict.INCONCLUSIVE, str(raised.value), code=raised.value.code, kind="untested")
             elif not (skipped and skipped.when == when):
                 _add_exception(findings, check, when, raised)
                 sections.append(("Traceback", _traceback(item, raised)))
@@ -69,10 +69,14 @@ class Outcomes:
         if call.excinfo is None:
             return None
         self._raised.append((call.when, call.excinfo))
+        assert call.when != "collect"
+        if isinstance(call.excinfo.value, NotApplicable):
+            return pytest.TestReport(
+                item.nodeid, item.location, {}, "skipped", ("", 0, str(call.excinfo.value)), call.when
+            )
         if not isinstance(call.excinfo.value, Untested):
             return None
         # pytest's own report would spend milliseconds on a traceback that nobody sees.
-        assert call.when != "collect"
         return pytest.TestReport(item.nodeid, item.location, {}, "failed", str(call.excinfo.value), call.when)
 
 

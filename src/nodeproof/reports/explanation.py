@@ -4,7 +4,8 @@ from typing import TextIO
 
 from rich.text import Text
 
-from nodeproof.model.record import Finding, NodeRecord, Record
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
 from nodeproof.reports.console import STYLES, console_on

@@ -5,7 +5,8 @@ from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
 
-from nodeproof.model.record import Finding, Outcome, Record
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Outcome, Record
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
 from nodeproof.reports import digest

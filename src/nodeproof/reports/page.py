@@ -9,7 +9,8 @@ import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from nodeproof.inventory.names import fold
-from nodeproof.model.record import Finding, NodeRecord, Record
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import NodeRecord, Record
 from nodeproof.reports import digest
 from nodeproof.reports.folder import file_name
 from nodeproof.reports.markdown import TEMPLATES

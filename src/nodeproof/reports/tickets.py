@@ -6,7 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeproof.model.record import Finding, Metric, NodeRecord, Record
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Metric, NodeRecord, Record
 from nodeproof.model.verdict import Verdict
 from nodeproof.reports import markdown
 from nodeproof.reports.folder import file_name, write_whole

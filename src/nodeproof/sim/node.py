@@ -37,13 +37,17 @@ class SimNode:
     faults: frozenset[str]
     fleet: "Fleet"
     restarts: int = 0
+    cycle: int = 0
+    """Which cycle of a soak it is in. Its noise differs from one to the next."""
+    clock: float = 0
+    """The seconds that its commands have taken so far."""
 
     def dice(self, purpose: str) -> random.Random:
         """The same numbers in every run and every worker."""
         return random.Random(f"{self.name} {purpose}")
 
     def noisy(self, value: float, purpose: str, spread: float = 0.01) -> float:
-        return value * self.dice(purpose).gauss(1, spread)
+        return value * self.dice(f"{purpose} {self.cycle}" if self.cycle else purpose).gauss(1, spread)
 
     @property
     def boot_id(self) -> str:
@@ -51,6 +55,7 @@ class SimNode:
         return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
     def answer(self, command: Command) -> Result:
+        self.cycle = command.cycle
         if UNREACHABLE in self.faults:
             return failed("lost", "cannot connect: Connection timed out (port 22)")
         if command.guard and SLURM_JOB in self.faults:
@@ -59,6 +64,7 @@ class SimNode:
             result = ANSWERS[command.tool](self, command)
         else:
             result = failed("not-run", f"the simulator does not know {command.tool}")
+        self.clock += result.seconds
         return replace(result, boot_id=self.boot_id)
 
 
@@ -71,6 +77,8 @@ PCI: list[Callable[[SimNode], list[PciDevice]]] = []
 """Each gives one part's devices on the PCI bus."""
 KERNEL_LINES: list[Callable[[SimNode, Command], list[tuple[float, str]]]] = []
 """Each gives one part's kernel messages, with their seconds since boot."""
+VENDOR_PROGRAMS: set[str] = set()
+"""For the preflight: the programs that a `bare` node lacks."""
 MISSING_PROGRAMS: dict[str, str] = {}
 """For the preflight: the program that a fault takes away."""
 
@@ -98,4 +106,5 @@ def hung(command: Command) -> Result:
 
 
 SLURM_JOB = fault("slurm-job", "someone's Slurm job is running on it", "inconclusive", level="basic")
+BARE = fault("bare", "it has only its drivers, python3 and the NCCL library", "inconclusive", level="basic")
 UNREACHABLE = fault("unreachable", "it does not answer on its SSH port", "inconclusive")

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodeproof.model.record import Finding, NodeRecord
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import NodeRecord
 from nodeproof.model.verdict import Verdict, worst
 
 UNREADABLE = "reachable"

@@ -9,7 +9,8 @@ from typing import cast
 from msgspec.structs import replace
 
 from nodeproof.engine.evidence import IDENTITY
-from nodeproof.engine.sources import Connect, Watched
+from nodeproof.engine.sampling import Watched
+from nodeproof.engine.sources import Connect
 from nodeproof.hardware.base import EARLIER
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result

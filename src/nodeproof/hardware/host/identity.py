@@ -17,13 +17,18 @@ show uptime /proc/uptime
 show memory /proc/meminfo
 for folder in /sys/devices/virtual/dmi/id /sys/class/dmi/id; do
     show product $folder/product_name
+    show maker $folder/sys_vendor
+    show serial $folder/chassis_serial
+    show serial $folder/product_serial
+    show bios $folder/bios_version
     show asset_tag $folder/board_asset_tag
 done
 for folder in /sys/bus/pci/devices/*; do
     read -r vendor 2>/dev/null <"$folder/vendor" || continue
-    case $vendor in 0x10de | 0x15b3 | 0x1d0f) ;; *) continue ;; esac
-    read -r device <"$folder/device"
     read -r class <"$folder/class"
+    # Besides our three makers: displays, co-processors and accelerators, from anyone.
+    case $vendor:$class in 0x10de:* | 0x15b3:* | 0x1d0f:* | *:0x03* | *:0x0b40* | *:0x12*) ;; *) continue ;; esac
+    read -r device <"$folder/device"
     driver=
     for name in nvidia nouveau vfio-pci nvidia-nvswitch efa mlx5_core; do
         [ ! -e "/sys/bus/pci/drivers/$name/${folder##*/}" ] || driver=$name
@@ -55,6 +60,9 @@ def parse(result: Result) -> Identity:
         boot_id=result.boot_id,
         kernel=values.get("kernel", ""),
         product=values.get("product", ""),
+        maker=values.get("maker", ""),
+        serial=values.get("serial", ""),
+        bios=values.get("bios", ""),
         instance_id=asset_tag if re.fullmatch(r"i-[0-9a-f]+", asset_tag) else "",
         endpoint=" ".join(values.get("ssh", "").split()[2:]),
         cpus=int(_number(values.get("cpus", ""))),

@@ -2,14 +2,16 @@
 
 import time
 
-from nodeproof.engine.preflight import need_id
+from nodeproof.hardware.preflight import need_id
 from nodeproof.model.command import Command, Result
 from nodeproof.sim.node import (
+    BARE,
     KERNEL_LINES,
     MISSING_PROGRAMS,
     PCI,
     SLURM_JOB,
     UPTIME,
+    VENDOR_PROGRAMS,
     SimNode,
     answers,
     fault,
@@ -46,6 +48,9 @@ def identity(node: SimNode, command: Command) -> Result:
         f"uptime={UPTIME:.2f} {UPTIME * cpus:.2f}",
         f"memory=MemTotal:       {memory_kib:.0f} kB",
         f"product={node.instance_type}",
+        "maker=Simulated",
+        f"serial=SIM{node.dice('chassis').getrandbits(32):08X}",
+        "bios=1.0",
         f"asset_tag=i-0{node.dice('instance').getrandbits(64):016x}",
         *(f"pci={d.address} 0x{d.vendor} 0x{d.device} 0x{d.kind}00 {d.driver}" for d in devices),
         "end=yes",
@@ -61,6 +66,8 @@ def uptime(node: SimNode, command: Command) -> Result:
 @answers("preflight")
 def preflight(node: SimNode, command: Command) -> Result:
     absent = {program for name, program in MISSING_PROGRAMS.items() if name in node.faults}
+    if BARE in node.faults:
+        absent |= VENDOR_PROGRAMS
     return printed("".join(f"missing {need_id(need)}\n" for need in command.needs if need.what in absent))
 
 
