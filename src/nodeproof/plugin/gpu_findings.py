@@ -31,7 +31,7 @@ def report(
 ) -> None:
     findings.add(
         verdict,
-        f"{message} ({gpu.part})" if gpu.part else message,
+        f"{message} ({gpu.identifiers})" if gpu.identifiers else message,
         component=gpu.label,
         evidence=evidence,
         threshold=threshold,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nodeproof.hardware.nvidia import codes
+from nodeproof.model.part import Part
 
 Topic = Literal[
     "ECC",
@@ -119,8 +120,13 @@ class Gpu:
         return f"GPU {self.pci if self.index == UNKNOWN_INDEX else self.index}".strip()
 
     @property
-    def part(self) -> str:
-        """What a technician finds it by."""
+    def part(self) -> Part:
+        index = None if self.index == UNKNOWN_INDEX else self.index
+        return Part(self.label, self.serial, self.pci, kind="gpu", index=index, model=self.name, uuid=self.uuid)
+
+    @property
+    def identifiers(self) -> str:
+        """What a technician finds it by, in words."""
         known = {"PCI": self.pci, "UUID": self.uuid, "serial": self.serial}
         return ", ".join(f"{name} {value}" for name, value in known.items() if value)
 

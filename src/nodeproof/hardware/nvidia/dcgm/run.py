@@ -54,7 +54,7 @@ class DcgmRun:
     def part(self, entity: str) -> str:
         """What a technician finds it by, in brackets after a space. Empty if nothing is known."""
         serial = self.diagnostic.serials.get(entity, "") if self.diagnostic else ""
-        known = replace(self.gpus.get(entity, Gpu(-1)), serial=serial).part
+        known = replace(self.gpus.get(entity, Gpu(-1)), serial=serial).identifiers
         return f" ({known})" if known else ""
 
 
