@@ -20,16 +20,24 @@ def source(name: str) -> str:
     return (files("nodeproof.hardware") / f"{name}.py").read_text(encoding="utf-8")
 
 
+def packed(data: bytes) -> str:
+    """An expression that gives these bytes in a bundle."""
+    return f"zlib.decompress(base64.b64decode({base64.b64encode(zlib.compress(data)).decode()!r}))"
+
+
 @functools.cache
-def bundle(name: str, *libraries: str) -> str:
-    """A program as text for `RUN`, together with single-file libraries that it imports."""
+def bundle(name: str, *libraries: str, setup: str = "") -> str:
+    """A program as text for `RUN`, together with the single-file modules that it imports, each after those it needs.
+
+    A module of ours is named in full, and is imported as `from nodeproof.hardware.X.onnode.Y import Z`.
+    `setup` is code to run between the modules and the program.
+    """
     lines = ["import base64, sys, types, zlib"]
     for library in libraries:
         spec = importlib.util.find_spec(library)
         assert spec and spec.origin
-        packed = base64.b64encode(zlib.compress(Path(spec.origin).read_bytes())).decode()
         lines += [
             f"module = sys.modules[{library!r}] = types.ModuleType({library!r})",
-            f"exec(zlib.decompress(base64.b64decode({packed!r})), module.__dict__)",
+            f"exec({packed(Path(spec.origin).read_bytes())}, module.__dict__)",
         ]
-    return "\n".join([*lines, source(name)])
+    return "\n".join([*lines, setup, source(name)])

@@ -1,0 +1,1 @@
+"""The built-in GPU test, which needs only the driver and python3."""
