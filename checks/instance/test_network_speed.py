@@ -11,6 +11,8 @@ from nodeproof.hardware.rdma.rails import rails_of, top_rate
 from nodeproof.hardware.rdma.sysfs import PORTS
 from nodeproof.thresholds.sections.fabric import Efa, Ib
 
+pytestmark = pytest.mark.tool("perftest")
+
 efa_speeds = nodeproof.probe(EFA_SPEEDS)
 ib_speeds = nodeproof.probe(IB_SPEEDS)
 

@@ -1,4 +1,4 @@
-"""What a node says of itself, from DMI, the PCI bus and the kernel. No driver is asked."""
+"""What a node says of itself, from DMI, the PCI bus and the kernel, and how that compares with like nodes."""
 
 from msgspec import Struct
 
@@ -11,6 +11,30 @@ class PciDevice(Struct, frozen=True):
     kind: str
     """The first four hex digits of the class."""
     driver: str = ""
+
+
+class Link(Struct, frozen=True):
+    """An InfiniBand or RoCE port that is active."""
+
+    address: str
+    """Its card's PCI address, with `/2` after it for a second port of that function."""
+    rate: float
+    """In Gb/s."""
+    rail: bool
+    """It belongs to the compute fabric."""
+
+
+class Peers(Struct, frozen=True, kw_only=True):
+    """How a node compares with the others that are built like it."""
+
+    count: int = 0
+    """How many others there are."""
+    absent: tuple[PciDevice, ...] = ()
+    """The devices that most of them have and this node lacks. The address is empty if their layouts differ."""
+    disputed: tuple[PciDevice, ...] = ()
+    """The devices that it lacks, where too few nodes agree to say that it should have them."""
+    disputed_links: tuple[Link, ...] = ()
+    """The same for active ports, each with the others' rate."""
 
 
 class Identity(Struct, frozen=True, kw_only=True):
@@ -36,6 +60,16 @@ class Identity(Struct, frozen=True, kw_only=True):
     gpu_files: int = 0
     """How many of /dev/nvidia0, /dev/nvidia1... exist."""
     contained: bool = False
+    architecture: str = ""
+    """Such as x86_64 or aarch64."""
+    cpu_model: str = ""
+    virtual: bool | None = None
+    """Whether it is a virtual machine. None if that is not known."""
+    disks: tuple[str, ...] | None = None
+    """The names of its own disks. A cloud's volumes and other remote disks are left out."""
+    links: tuple[Link, ...] | None = None
+    """None if the ports were not read."""
+    peers: Peers = Peers()
 
     @property
     def settling(self) -> bool:

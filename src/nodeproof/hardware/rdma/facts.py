@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from nodeproof.model.part import Part
+
 AMAZON = "0x1d0f"
 
 # The PCI device ids of ConnectX virtual functions, in decimal, as ibstat and ibv_devinfo give them.
@@ -27,6 +29,8 @@ class Port:
     board: str = ""
     card: str = ""
     """The system image GUID, which the functions of one card share."""
+    guid: str = ""
+    """The port's own."""
     firmware: str = ""
     pci: str = ""
     virtual: bool = False
@@ -38,6 +42,17 @@ class Port:
     @property
     def label(self) -> str:
         return self.device if self.number == 1 else f"{self.device} port {self.number}"
+
+    @property
+    def address(self) -> str:
+        """Names it alike on like nodes, also when a lost card has shifted the devices' names."""
+        return self.pci if self.number == 1 or not self.pci else f"{self.pci}/{self.number}"
+
+    @property
+    def part(self) -> Part:
+        if self.is_efa:
+            return Part(self.label, pci=self.pci, kind="efa")
+        return Part(self.label, pci=self.pci, kind="port", index=self.number, model=self.model, uuid=self.guid)
 
     @property
     def is_efa(self) -> bool:

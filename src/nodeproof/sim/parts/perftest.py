@@ -1,10 +1,11 @@
 """perftest, on EFA and on InfiniBand."""
 
 from nodeproof.model.command import Command, Result
-from nodeproof.sim.node import SimNode, answers, fault, printed
+from nodeproof.sim.node import BARE, VENDOR_PROGRAMS, SimNode, answers, fault, printed
 from nodeproof.sim.parts import efa, infiniband
 
 SLOW = fault("slow-nic", "one EFA or InfiniBand card, if it has any, runs at half speed", "replace", level="deep")
+VENDOR_PROGRAMS.update(("ib_send_bw", "ib_send_lat", "ib_write_bw", "ib_read_lat"))
 
 _RULE = "-" * 87 + "\n"
 _BANDWIDTH = " #bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]\n"
@@ -44,8 +45,14 @@ def _report(node: SimNode, best: dict[str, float], victim: str, sizes: list[int]
     return printed(text + "== end\n", seconds=8 * len(best))
 
 
+def _not_installed(program: str) -> Result:
+    return printed("", exit_code=127, stderr=f"{program} was not found: install perftest\n")
+
+
 @answers("perftest-efa")
 def on_efa(node: SimNode, command: Command) -> Result:
+    if BARE in node.faults:
+        return _not_installed("ib_send_bw")
     best = 0.92 * (node.built.efa.rate or 100)
     working = {name: best for name in efa.cards(node) if not efa.is_cut_off(node, name)}
     return _report(node, working, efa.victim(node), _EFA_SIZES, 20)
@@ -53,5 +60,7 @@ def on_efa(node: SimNode, command: Command) -> Result:
 
 @answers("perftest-ib")
 def on_infiniband(node: SimNode, command: Command) -> Result:
+    if BARE in node.faults:
+        return _not_installed("ib_write_bw")
     best = {name: 0.97 * rate for name in infiniband.rails(node) if (rate := infiniband.rate(node, name))}
     return _report(node, best, infiniband.victim(node), [2**23], 2.4)
