@@ -23,6 +23,9 @@ _DROPPED = re.compile(
     "kex_exchange_identification|ssh_exchange_identification|Connection (closed|reset) by|Broken pipe"
     "|MaxStartups|Throttling|Rate exceeded|Temporary failure"
 )
+_CANNOT_CONNECT = re.compile(r"(?:connect to host|Could not resolve hostname) ([^\s]+?):? [^\r\n]*")
+_PROXY_ENDED = re.compile("kex_exchange_identification|Connection closed by UNKNOWN")
+_REFUSED = re.compile(r"Permission denied \(|Too many authentication failures|Host key verification failed")
 _NODE_DOWN = re.compile(r".*(open failed|Connection refused|timed out|No route to host|Could not resolve).*")
 
 
@@ -36,6 +39,7 @@ class OpenSshLink:
         self._master: ProcessStream | None = None
         self._patience = connect_timeout(options) * 2 + 10
         self._server = first_hop(options)
+        self._options = options
         settings = list(_UNATTENDED)
         if options["stricthostkeychecking"] == ["ask"]:
             settings.append("StrictHostKeyChecking=accept-new")
@@ -70,7 +74,8 @@ class OpenSshLink:
             received = master.receive(0.5)
             if received is None:
                 master.close()
-                raise _diagnose((err or out).decode(errors="replace"))
+                said = (err or out).decode(errors="replace")
+                raise _jump_failure(said, self._options) or _diagnose(said)
             out, err = (out + received[0])[-65536:], (err + received[1])[-65536:]
             if _READY in out:
                 return master
@@ -88,6 +93,23 @@ def first_hop(options: Options) -> str:
     if "proxyjump" in options:
         return options["proxyjump"][0].split(",")[0]
     return "proxy" if "proxycommand" in options else f"{options['hostname'][0]}:{options['port'][0]}"
+
+
+def _jump_failure(stderr: str, options: Options) -> LinkError | None:
+    """For a failure on the way to the node. Its text is the same for all nodes behind that jump host."""
+    jump = options.get("proxyjump", [""])[0]
+    if not (jump or "proxycommand" in options) or "open failed" in stderr:  # The jump host cannot reach the node.
+        return None
+    # Behind a proxy, ssh itself makes no connection and looks up no name.
+    if down := _CANNOT_CONNECT.search(stderr):
+        message = f"the jump host {jump or down[1]} cannot be reached ({one_line(down[0])}): check it, not the node"
+        return LinkError(message, transient="Temporary failure" in down[0])
+    if jump and "timed out during banner exchange" in stderr:
+        return LinkError(f"no answer through the jump host {jump}: check it first, then the node")
+    # The node's own refusal would be the last word.
+    if jump and _PROXY_ENDED.search(stderr) and _REFUSED.search(stderr):
+        return LinkError(f"at the jump host {jump}, {_diagnose(stderr)}")
+    return None
 
 
 def _diagnose(stderr: str) -> LinkError:

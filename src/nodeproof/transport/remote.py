@@ -57,6 +57,8 @@ class RemoteShell:
         self._link = link
         self._context = context
         self._halt = context.halt
+        self._hung_mount = ""
+        """Once a job folder's place has hung, each further look would be one more process that cannot be killed."""
 
     def read(self, commands: Sequence[Command]) -> Iterator[Result]:
         """A command that loses its connection is sent again, unless the node has restarted: that may be its doing."""
@@ -96,6 +98,8 @@ class RemoteShell:
         began = last_heard = 0.0
         longest = command.timeout + _WINDING_UP_SECONDS
         cuts = 0
+        if self._hung_mount:
+            return failed("not-run", f"cannot run {command.tool}: {self._hung_mount}")
         while True:
             trouble, pause = "", random.uniform(1, 3)
             try:
@@ -111,6 +115,8 @@ class RemoteShell:
                             pause += min((last_heard - began) / 5, _LONGEST_ABSENCE_SECONDS)
                             break
                     else:
+                        if frame.words[1] == "hung" and not began:
+                            self._hung_mount = one_line(_text(frame.stdout))
                         return _job_result(command, frame._replace(words=frame.words[1:]), boot_id)
             except LinkError as error:
                 if not began:
@@ -139,18 +145,18 @@ class RemoteShell:
                 yield Result(exit_code=0, stdout=_text(frame.stdout), boot_id=boot_id, started=time.time())
 
     def discard(self, command: Command) -> bool:
+        if self._hung_mount:
+            return True  # No job has started since.
         script = assign(job=self._job(command), run=self._context.run_id) + _FIND + _DISCARD
         for _ in range(_SENDINGS):
             try:
                 frames, _boot_id = self._open(script, None)
                 with closing(frames):
-                    frames.next(_SILENCE_SECONDS, None)
+                    return frames.next(2 * _SILENCE_SECONDS, None).words == ["end"]
             except LinkError:
                 break
             except Broken:
                 self._link.close()
-            else:
-                return True
         return False
 
     def close(self) -> None:
@@ -278,8 +284,8 @@ def _job_result(command: Command, frame: Frame, boot_id: str) -> Result:
         return _result(command, frame, frame.words[4])
     if state == "busy":
         result = failed("busy", f"the node is busy, so {command.tool} left it alone: {said}")
-    elif state == "not-run":
-        result = failed("not-run", f"cannot start {command.tool}: {said}")
+    elif state in ("not-run", "hung"):
+        result = failed("not-run", f"cannot run {command.tool}: {said}")
     elif state == "cut":
         result = replace(_result(command, frame, boot_id), failure="not-run")
         result = replace(

@@ -1,21 +1,22 @@
 # Starts the job unless it has been started, waits for it, and prints its result.
-refuse() {
-    echo "$1"
-    mark end not-run 0 0 0 "$boot"
-    exit
-}
-
 # A reboot leaves the folder of the job that it cut short with no wrapper to remove it.
 sweep() {
-    find $places -maxdepth 1 -type d -name 'nodeproof-job-*' -user "$(id -u)" -mmin +1500 2>/dev/null |
-        while read -r old; do flock -n "$old/running" rm -rf "$old"; done
+    # By a pattern, which touches no other entry: one may be a mount that hangs.
+    for place in $places; do
+        for old in "$place"/nodeproof-job-*; do
+            if [ -O "$old" ] && [ -n "$(find "$old" -maxdepth 0 -type d -mmin +1500 2>/dev/null)" ]; then
+                flock -n "$old/running" rm -rf "$old"
+            fi
+        done
+    done
 }
 
 # `state` and `room` claim the space that the wrapper will need, in case the disk fills.
 create() {
     mkdir -m 700 "$1" || return
-    if printf %s "$wrapper" >"$1/wrapper" && printf %s "$script" >"$1/script" && printf %s "$stdin" >"$1/stdin" &&
-        printf %s "$guard" >"$1/guard" && printf %s "$undo" >"$1/undo" && echo "$boot" >"$1/boot" &&
+    if printf %s "$wrapper" >"$1/wrapper" && printf %s "$setup$script" >"$1/script" &&
+        printf %s "$stdin" >"$1/stdin" && printf %s "${guard:+$setup}$guard" >"$1/guard" &&
+        printf %s "${undo:+$setup}$undo" >"$1/undo" && echo "$boot" >"$1/boot" &&
         : >"$1/running" && echo vanished 0 0 0 >"$1/state" && printf '%65536s' '' >"$1/room" &&
         mkdir "$1/scratch" && mkfifo "$1/stdout.pipe" "$1/stderr.pipe"; then
         dir=$1
@@ -33,7 +34,7 @@ fi
 
 if [ -z "$dir" ]; then
     [ "$may_start" = 1 ] || { mark end vanished 0 0 0 "$boot"; exit; }
-    command -v flock >/dev/null && command -v setsid >/dev/null || refuse "flock and setsid are missing: install util-linux"
+    command -v flock >/dev/null && command -v setsid >/dev/null || refuse not-run "flock and setsid are missing: install util-linux"
     sweep
     for place in $places; do
         create "$place/$job" 2>/dev/null && break
@@ -45,7 +46,7 @@ if [ -z "$dir" ]; then
         (flock 8 && exec setsid sh "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &) 8<"$dir/running" >/dev/null 2>&1 3<&-
     else
         locate
-        [ -n "$dir" ] || refuse "no room for a job folder in any of: $places"
+        [ -n "$dir" ] || refuse not-run "no room for a job folder in any of: $places"
     fi
 fi
 tries=0

@@ -1,9 +1,23 @@
 # Sets `dir` to the folder of the job named $job, if it has one. /var/tmp comes first as it outlives a reboot.
 places='/var/tmp /tmp /dev/shm'
+
+refuse() {
+    echo "$2"
+    mark end "$1" 0 0 0 "$boot"
+    exit
+}
+
 locate() {
     dir=
     for place in $places; do
         if [ -d "$place/$job" ] && [ -O "$place/$job" ] && [ ! -L "$place/$job" ]; then dir=$place/$job; fi
     done
 }
+
+# A hung mount would hold this shell for ever, so a child tries each place first. A job may be keeping the disk busy.
+[ "$may_start" = 1 ] && slowest=8 || slowest=30
+for place in $places; do
+    timeout -s KILL "$slowest" test -e "$place/$job" >/dev/null 2>&1 3<&-
+    [ $? != 137 ] || refuse hung "$place did not answer in $slowest s: mend or unmount what is mounted there"
+done
 locate

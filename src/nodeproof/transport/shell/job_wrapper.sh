@@ -5,8 +5,8 @@ dismissed='' child='' watcher='' locked=''
 trap 'dismissed=1; [ -z "$child" ] || kill "$child"' TERM INT HUP
 : >"$dir/room"
 echo $$ >"$dir/pid"
-NODEPROOF_SCRATCH=$dir/scratch
-export NODEPROOF_SCRATCH
+NODEPROOF_SCRATCH=$dir/scratch NODEPROOF_RUN=$run
+export NODEPROOF_SCRATCH NODEPROOF_RUN
 
 # The lock keeps other runs off the node; within one run, the runner orders the jobs. It is an flock, so it
 # cannot go stale, on a file that every user can open. Another user's file cannot be rewritten or removed.
@@ -33,7 +33,8 @@ take_lock() {
 
 occupied() {
     [ -s "$dir/guard" ] || return 1
-    reason=$(timeout -k 1 30 $shell "$dir/guard" "$1" 8<&- 9<&-)
+    reason=$(timeout -k 1 90 $shell "$dir/guard" "$@" 8<&- 9<&-)
+    case $?:$1 in 124:before | 137:before) reason=${reason:-the look for other jobs did not end within 90 s} ;; esac
     [ -n "$reason" ] || return 1
     echo "$reason" >"$dir/busy" || : # On a full disk too, the node is someone else's.
 }
@@ -62,7 +63,7 @@ work() {
         export NODEPROOF_JOB="$dir"
         while sleep 3; do
             # The wrapper itself may have been killed, as when memory runs out.
-            if ! kill -0 $$ || occupied during; then kill "$session"; exit; fi
+            if ! kill -0 $$ || occupied during "$session"; then kill "$session"; exit; fi
         done
     ) 8<&- 9<&- &
     watcher=$!

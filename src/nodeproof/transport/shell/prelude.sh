@@ -16,6 +16,15 @@ clock() {
 # Under sshd, bash would read .bashrc again without --norc.
 if command -v bash >/dev/null; then shell='bash --norc'; else shell='sh'; fi
 
+# bash reads $BASH_ENV before each script, and what that prints would pass for the script's output. So code that is
+# given to $shell starts with $setup, which reads it in silence.
+setup=
+if [ -n "$BASH_ENV" ] && [ "$shell" != sh ]; then
+    export NODEPROOF_BASH_ENV="$BASH_ENV"
+    setup='eval ". \"$NODEPROOF_BASH_ENV\"" </dev/null >/dev/null 2>&1; '
+fi
+unset BASH_ENV
+
 if ! read -r boot </proc/sys/kernel/random/boot_id || ! command -v timeout >/dev/null; then
     echo "nodeproof needs Linux with coreutils on the node" >&2
     exit 1

@@ -20,11 +20,11 @@ run() {
     began=$now
     # After -k, `timeout` kills itself with its group, so it returns even if the command cannot die.
     if [ -n "$4" ]; then
-        printf %s "$4" 2>/dev/null | timeout -k 2 "$1" $shell -c "$3" 3<&- &
-    elif [ -n "$5" ] && command -v "$5" >/dev/null; then
+        printf %s "$4" 2>/dev/null | timeout -k 2 "$1" $shell -c "$setup$3" 3<&- &
+    elif [ -n "$5" ] && [ -z "$setup" ] && command -v "$5" >/dev/null; then
         timeout -k 2 "$1" $3 3<&- &
     else
-        timeout -k 2 "$1" $shell -c "$3" 3<&- &
+        timeout -k 2 "$1" $shell -c "$setup$3" 3<&- &
     fi
     child=$!
     wait "$child" 2>/dev/null
