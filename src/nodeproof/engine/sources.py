@@ -3,10 +3,10 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from nodeproof.engine import ec2
 from nodeproof.engine.evidence import Evidence
@@ -15,6 +15,7 @@ from nodeproof.model.target import LOCAL, Target
 from nodeproof.transport import descriptors
 from nodeproof.transport.base import Context, Transport
 from nodeproof.transport.pacing import Pacer
+from nodeproof.transport.pods import options as pod_options
 from nodeproof.transport.process import LocalLink
 from nodeproof.transport.remote import RemoteShell
 from nodeproof.transport.sshconfig import SshConfig
@@ -36,6 +37,13 @@ class Machines:
     ssh_config: str = ""
     ssh_user: str = ""
     ec2_status: bool = False
+    pods: pod_options.PodOptions | None = None
+    """None for SSH."""
+
+    @classmethod
+    def stored(cls, options: Mapping[str, Any]) -> "Machines":
+        """As a run reached them, by the options that it kept."""
+        return cls(options.get("ssh_config") or "", options.get("ssh_user") or "", pods=pod_options.read(options))
 
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:

@@ -1,11 +1,12 @@
 """What the engine asks of a way to reach a node, and what a way to reach a node must provide."""
 
+import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from nodeproof.model.command import Command, Result
+from nodeproof.model.command import Command, Failure, Result
 
 
 class Transport(Protocol):
@@ -29,6 +30,14 @@ class LinkError(Exception):
     def __init__(self, message: str, *, transient: bool = False) -> None:
         super().__init__(message)
         self.transient = transient
+
+
+class Refused(LinkError):
+    """Trying again will not help. The message is the whole cause."""
+
+    def __init__(self, message: str, failure: Failure = "lost") -> None:
+        super().__init__(message)
+        self.failure: Failure = failure
 
 
 class Stream(Protocol):
@@ -63,3 +72,8 @@ class Context:
     """Seconds to wait for a node that has answered before, and now does not."""
     answered: set[str] = field(default_factory=set)
     """The nodes that have answered in this run. One of them that falls silent is waited for."""
+
+
+def unique_id(purpose: str) -> str:
+    """A `run_id` for work that is not a run. Pods belong to an id, and are removed when its work ends."""
+    return f"{purpose}-{secrets.token_hex(6)}"

@@ -1,0 +1,60 @@
+"""The options for pods, which a run, `watch` and `recover` share."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nodeproof.model.errors import BadInput
+
+IMAGE = "python:3.13-slim"
+NAMESPACE = "nodeproof"
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "--via": {
+        "metavar": "ssh|pod",
+        "help": "how k8s: nodes are reached: ssh (the default), or a privileged pod on each",
+    },
+    "--pod-image": {"metavar": "IMAGE", "help": f"the image for --via pod (default: {IMAGE})"},
+    "--pod-namespace": {
+        "metavar": "NAME",
+        "help": f"the namespace for --via pod (default: {NAMESPACE} if it exists, else the kubeconfig's)",
+    },
+    "--pod-pull-secret": {"metavar": "NAME", "help": "a secret in that namespace with which to pull the image"},
+}
+NAMES = tuple(option[2:].replace("-", "_") for option in OPTIONS)
+
+_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_FORMS = {"pod_image": r"\w[\w.:/@+-]{0,511}", "pod_namespace": _LABEL, "pod_pull_secret": rf"{_LABEL}(\.{_LABEL})*"}
+
+
+@dataclass(frozen=True)
+class PodOptions:
+    image: str = IMAGE
+    namespace: str = ""
+    pull_secret: str = ""
+    soak: float = 0
+    """Seconds for which the run repeats its loads. Its claim on a node must last that long."""
+    controller: int = field(default_factory=os.getpid)
+    """The id of the process that started the run."""
+
+
+def read(given: Mapping[str, Any]) -> PodOptions | None:
+    """None for SSH. `given` has the values of `nodes` and of `NAMES`, from a command line or a stored run."""
+    via = (given.get("via") or "ssh").lower()
+    if via not in ("ssh", "pod"):
+        raise BadInput(f"--via takes ssh or pod, not {given['via']!r}")
+    for name, form in _FORMS.items():
+        option, value = f"--{name.replace('_', '-')}", given.get(name)
+        if value and via != "pod":
+            raise BadInput(f"{option} needs --via pod")
+        if value and not re.fullmatch(form, value, re.ASCII):
+            raise BadInput(f"{option}: Kubernetes allows no such name as {value[:80]!r}")
+    if via != "pod":
+        return None
+    if not (given.get("nodes") or "").strip().startswith("k8s:"):
+        raise BadInput("--via pod needs Kubernetes nodes: --nodes k8s:SELECTOR, or k8s: for all")
+    return PodOptions(
+        given.get("pod_image") or IMAGE, given.get("pod_namespace") or "", given.get("pod_pull_secret") or ""
+    )
