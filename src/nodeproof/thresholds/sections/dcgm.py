@@ -18,6 +18,9 @@ class Dcgm(Struct, frozen=True):
         float,
         figure("%", "Least GFLOPS and memory bandwidth, as a share of the median of the node's other GPUs", most=100),
     ] = 0
+    near_miss: Annotated[
+        float, figure("%", "A GPU that misses one of DCGM's speed or power targets by less is only `monitor`", most=100)
+    ] = 0
     retired_pages: Annotated[int, figure("pages", "Retired pages at which a GPU is worn out", least=1)] = 1
     temperature: Annotated[int, figure("C", "Highest GPU temperature during a diagnostic")] = 0
     power: Annotated[int, figure("%", "Highest power draw during a diagnostic, as a share of the GPU's top limit")] = 0
