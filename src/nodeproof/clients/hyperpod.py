@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +13,10 @@ from nodeproof.clients.aws import Aws, region_of
 from nodeproof.model.errors import BadInput
 from nodeproof.model.text import one_line, read_settings
 
-_SERVICE_GROUP = re.compile(r"(?<![a-z])(controller|head|login|master)", re.IGNORECASE)
+Document = TypeVar("Document")
+
+_SERVICE_WORD = re.compile(r"(slurm)?(controller|control|ctrl|ctld|head|login|master)(node|machine|group|host)?s?")
+_PARAMETERS = "provisioning_parameters.json"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Instance:
 class Cluster:
     arn: str
     instances: list[Instance]
+    on_eks: bool = False
 
     @property
     def id(self) -> str:
@@ -63,10 +68,18 @@ def describe(sagemaker: Aws, cluster: str) -> Cluster:
                 address=node.get("PrivateDnsHostname", ""),
                 status=status.get("Status", "Running"),
                 message=one_line(status.get("Message", "")),
-                serves=role != "Compute" if role else bool(_SERVICE_GROUP.search(group)),
+                serves=role != "Compute" if role else _named_as_service(group),
             )
         )
-    return Cluster(about["ClusterArn"], instances)
+    return Cluster(about["ClusterArn"], instances, on_eks="Eks" in (about.get("Orchestrator") or {}))
+
+
+def _named_as_service(group: str) -> bool:
+    """Whether a word in the group's name, such as `Controller` in `SlurmController`, gives it that role."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", group)
+    return any(_SERVICE_WORD.fullmatch(word.lower()) for word in words) or bool(
+        re.search("(?i)controller|login", group)
+    )
 
 
 class _Instance(Struct, rename="pascal"):
@@ -88,13 +101,34 @@ class _File(Struct, rename="pascal"):
     cluster_config: _Identity = msgspec.field(default_factory=_Identity)
 
 
-def read(path: Path) -> Cluster:
+class _Workers(Struct):
+    instance_group_name: str = ""
+
+
+class _Parameters(Struct):
+    controller_group: str | None = None
+    login_group: str | None = None
+    worker_groups: list[_Workers] | None = None
+
+    def serves(self, group: str) -> bool:
+        if group in (self.controller_group, self.login_group):
+            return True
+        return group not in [one.instance_group_name for one in self.worker_groups or ()] and _named_as_service(group)
+
+
+def _decode(path: Path, kind: type[Document], name: str) -> Document:
     try:
-        file = msgspec.json.decode(read_settings(path, "HyperPod's resource configuration"), type=_File)
+        return msgspec.json.decode(read_settings(path, f"HyperPod's {name}"), type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise BadInput(f"{path} is not HyperPod's resource_config.json: {error}") from None
+        raise BadInput(f"{path} is not HyperPod's {name}: {error}") from None
+
+
+def read(path: Path) -> Cluster:
+    """The groups' roles come from the provisioning parameters beside the file, and else from their names."""
+    file, beside = _decode(path, _File, "resource_config.json"), path.with_name(_PARAMETERS)
+    roles = _decode(beside, _Parameters, _PARAMETERS) if os.access(beside, os.R_OK) else _Parameters()
     instances = [
-        Instance(one.instance_id, group.name, one.customer_ip_address, serves=bool(_SERVICE_GROUP.search(group.name)))
+        Instance(one.instance_id, group.name, one.customer_ip_address, serves=roles.serves(group.name))
         for group in file.instance_groups
         for one in group.instances or ()
     ]

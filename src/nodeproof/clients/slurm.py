@@ -33,6 +33,11 @@ class SlurmNode:
         return any(state.startswith("REBOOT") for state in self.states)
 
     @property
+    def powered_down(self) -> bool:
+        """No machine has its name, or the one that has is being given up."""
+        return bool(self.states & {"POWERED_DOWN", "POWERING_DOWN"})
+
+    @property
     def out_of_service(self) -> bool:
         return bool(self.states & {"DOWN", "DRAIN", "FAIL"})
 
@@ -122,8 +127,10 @@ def jobs_on(node: str) -> list[str]:
     return run("squeue", "--all", "--noheader", f"--nodelist={node}", states, "--format=%A").split()
 
 
-def reservations() -> set[str]:
-    return set(re.findall(r"^ReservationName=(\S+)", run("scontrol", "show", "reservation"), re.MULTILINE))
+def reservations() -> dict[str, list[str]]:
+    """The flags of each, by its name."""
+    records = re.split(r"^ReservationName=", run("scontrol", "show", "reservation"), flags=re.MULTILINE)[1:]
+    return {record.split()[0]: dict(_FIELD.findall(record)).get("Flags", "").split(",") for record in records}
 
 
 def update(node: str, **settings: str) -> None:

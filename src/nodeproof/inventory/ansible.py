@@ -1,17 +1,27 @@
 """An Ansible inventory in INI form: hosts, ranges, groups, and the variables that say how to connect."""
 
+import getopt
 import re
 import shlex
 from collections import defaultdict
 
 from nodeproof.inventory.lines import Line, at_line
 from nodeproof.inventory.names import MAX_NODES, check_host, check_user, parse_entry, parse_port
+from nodeproof.inventory.notices import notice
 from nodeproof.model.errors import BadInput
 from nodeproof.model.target import Target
 
 _SECTION = re.compile(r"\[([A-Za-z_][\w.-]*)(?::(vars|children))?\]\s*(?:[#;].*)?")
 _NUMBERS = re.compile(r"\[(\d+):(\d+)(?::(\d+))?\]")
 _LETTERS = re.compile(r"\[([a-z]):([a-z])\]")
+_SSH_ARGUMENTS = ("ansible_ssh_extra_args", "ansible_ssh_common_args", "ansible_ssh_args")
+_SSH_FLAGS = {"-i": "IdentityFile", "-J": "ProxyJump", "-l": "User", "-p": "Port"}
+_CONNECTION_OPTIONS = (
+    *("proxy", "identit", "certificatefile", "pubkey", "user", "port", "connect"),
+    *("host", "stricthostkey", "globalknownhosts"),
+)
+"""How the names start of the options that say how to reach a node and whom to trust."""
+_PASSWORDS = ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password")
 
 Variables = dict[str, str]
 
@@ -61,12 +71,14 @@ class _Inventory:
         for group in ["all", *reversed(groups)]:
             settings |= self._group_variables[group]
         settings |= self._host_variables[host.name]
+        options = [option for name in ("key", *_SSH_ARGUMENTS) for option in settings.get(name, "").splitlines()]
         return Target(
             host.name,
             settings.get("host", host.host),
             host.user or settings.get("user", ""),
             host.port or int(settings.get("port", 0)),
             tuple(group for group in groups if group not in ("all", "ungrouped")),
+            ssh_options=tuple(options),
         )
 
     def _read_hosts(self, text: str, group: str) -> None:
@@ -104,11 +116,39 @@ def _variables(assignments: list[str]) -> Variables:
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise BadInput(f"expected key=value, not {assignment[:80]!r}")
-        value = value.strip("'\"")
+        value = quoted[2] if (quoted := re.fullmatch(r"""(['"])(.*)\1(?:\s+[#;].*)?""", value)) else value
         if name in ("ansible_host", "ansible_ssh_host"):
             found["host"] = check_host(value)
         elif name in ("ansible_user", "ansible_ssh_user"):
             found["user"] = check_user(value)
         elif name in ("ansible_port", "ansible_ssh_port"):
             found["port"] = str(parse_port(value, assignment))
+        elif name in ("ansible_ssh_private_key_file", "ansible_private_key_file"):
+            found["key"] = _ssh_options(name, shlex.join(["-i", value]))
+        elif name in _SSH_ARGUMENTS:
+            found[name] = _ssh_options(name, value)
+        elif name in _PASSWORDS or (name == "ansible_connection" and not value.endswith(("ssh", "smart", "paramiko"))):
+            notice(f"{name} is not used: nodeproof logs in over SSH, with a key")
     return found
+
+
+def _ssh_options(variable: str, arguments: str) -> str:
+    """Arguments for ssh as the values of its `-o`, a line each. Those that only tune a session are left out."""
+    try:
+        flags, rest = getopt.getopt(shlex.split(arguments), "46ACqtTvxo:i:J:l:p:F:")
+    except (ValueError, getopt.GetoptError) as error:
+        raise BadInput(f"{variable}: {str(error).lower()}") from None
+    if rest or "{{" in arguments:
+        notice(f"{variable} is not used, as it is a template or more than options: put it in --ssh-config")
+        return ""
+    options = []
+    for flag, value in flags:
+        if flag in _SSH_FLAGS:
+            options.append(f'{_SSH_FLAGS[flag]}="{value}"' if " " in value else f"{_SSH_FLAGS[flag]}={value}")
+        elif flag == "-o" and value.lower().startswith(_CONNECTION_OPTIONS):
+            options.append(value)
+        elif flag == "-F":
+            notice(f"-F {value} in {variable} is not used: give it as --ssh-config")
+        elif flag == "-o" and not value.lower().startswith("control"):
+            notice(f"-o {re.split('[= ]', value)[0]} in {variable} is not used: put it in --ssh-config")
+    return "\n".join(options)

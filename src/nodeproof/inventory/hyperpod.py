@@ -1,5 +1,6 @@
 """`--nodes hyperpod:CLUSTER[/GROUP]` through the API and SSM, or `hyperpod:[FILE.json]` from inside the cluster."""
 
+import os
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ from nodeproof.clients import hyperpod
 from nodeproof.clients.aws import region_of
 from nodeproof.clients.hyperpod import Cluster, Instance
 from nodeproof.inventory.names import check_host
+from nodeproof.inventory.notices import notice
 from nodeproof.model.errors import BadInput, nearest
 from nodeproof.model.target import Target
 from nodeproof.model.text import user_path
@@ -17,6 +19,8 @@ from nodeproof.model.text import user_path
 def nodes(selector: str, folder: Path) -> list[Target]:
     if file := re.fullmatch(r"(|.*\.json)(?:/([\w-]+))?", selector):
         cluster = hyperpod.read(folder / user_path(file[1]) if file[1] else hyperpod.resource_config())
+        if not file[1] and not _on_controller(cluster):
+            notice("a worker's resource_config.json can be out of date: run on the controller, or name the cluster")
         return [_inside(one) for one in _chosen(cluster, file[2] or "")]
     name, part = split(selector)
     cluster = hyperpod.describe(hyperpod.connect(name), name)
@@ -41,6 +45,12 @@ def _chosen(cluster: Cluster, part: str) -> list[Instance]:
     raise BadInput(f"the cluster has no instance, and no group with any, called {part!r}{nearest(part, groups)}")
 
 
+def _on_controller(cluster: Cluster) -> bool:
+    """HyperPod names each machine for its address, such as ip-10-1-2-3."""
+    address = os.uname().nodename.partition(".")[0].removeprefix("ip-").replace("-", ".")
+    return any(one.serves and one.address == address for one in cluster.instances)
+
+
 def _inside(instance: Instance) -> Target:
     name = check_host(instance.id)
     address = check_host(instance.address) if instance.address else ""
@@ -54,10 +64,11 @@ def _through_ssm(cluster: Cluster, instance: Instance) -> Target:
         *("--target", f"sagemaker-cluster:{check_host(cluster.id)}_{check_host(instance.group)}-{name}"),
         *("--document-name", "AWS-StartSSHSession", "--parameters", "portNumber=%p"),
     ]
+    user = "ec2-user" if cluster.on_eks else "ubuntu"  # Nodes under EKS run Amazon Linux.
     said = f": {instance.message}" if instance.message else ""
     return Target(
         name,
         name,
-        ssh_options=(f"ProxyCommand={shlex.join(command)}", f"HostKeyAlias={name}", "User=ubuntu"),
+        ssh_options=(f"ProxyCommand={shlex.join(command)}", f"HostKeyAlias={name}", f"User={user}"),
         standing="" if instance.status == "Running" else f"HyperPod has it as {instance.status}{said}",
     )

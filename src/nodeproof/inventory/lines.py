@@ -11,6 +11,10 @@ class Line(NamedTuple):
     number: int
     text: str
 
+    @property
+    def commented(self) -> bool:
+        return self.text.lstrip().startswith("#")
+
 
 @contextmanager
 def at_line(line: Line) -> Iterator[None]:

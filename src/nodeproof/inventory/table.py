@@ -17,6 +17,8 @@ _TITLES = {
     "group": ("group", "groups", "rack", "leaf", "switch"),
 }
 _TITLE_ROWS = 10
+_COMMENT = re.compile(r"\s*#(?! *[,;\t|])|[^\s,;|]+\s+# +\w")
+"""A comment, alone or after a host. A column may be called `#`, or `Rack #`."""
 
 
 class Header(NamedTuple):
@@ -28,7 +30,7 @@ class Header(NamedTuple):
 
 def find_header(lines: list[Line]) -> Header | None:
     """The header row, which may stand below a title."""
-    for position, line in enumerate(lines[:_TITLE_ROWS]):
+    for line in [line for line in lines if not _COMMENT.match(line.text)][:_TITLE_ROWS]:
         delimiter = max(",;\t|", key=line.text.count)
         titles = [re.sub(r"[\W_]", "", cell).lower() for cell in _cells(line, delimiter)]
         columns: dict[str, int] = {}
@@ -36,9 +38,7 @@ def find_header(lines: list[Line]) -> Header | None:
             found = [titles.index(title) for title in spellings if title in titles]
             if free := [column for column in found if column not in columns.values()]:
                 columns[meaning] = free[0]
-        # Further down a plain list, a lone `node` is a host of that name.
-        lone = len(titles) == 1 and position > 0 and not any(" " in row.text for row in lines[:position])
-        if ("name" in columns or "address" in columns) and not lone:
+        if "name" in columns or "address" in columns:
             return Header(line.number, delimiter, len(titles), columns)
     return None
 
@@ -46,13 +46,38 @@ def find_header(lines: list[Line]) -> Header | None:
 def parse(header: Header, lines: list[Line]) -> list[Target]:
     titles = next(line.text for line in lines if line.number == header.number)
     targets: list[Target] = []
-    for line in lines:
-        if line.number > header.number and line.text != titles:
-            with at_line(line):
-                targets += _row(header, line)
-                if len(targets) > MAX_NODES:
-                    raise BadInput(f"over the limit of {MAX_NODES:,} nodes")
+    for line in _rows(header, [line for line in lines if line.number > header.number and line.text != titles]):
+        with at_line(line):
+            targets += _row(header, line)
+            if len(targets) > MAX_NODES:
+                raise BadInput(f"over the limit of {MAX_NODES:,} nodes")
     return targets
+
+
+def _rows(header: Header, lines: list[Line]) -> list[Line]:
+    """Without the comments. In a first column that does not name the host, `#1` may be a value."""
+    rows = [line for line in lines if not line.commented]
+    host = header.columns.get("name", header.columns.get("address", 0))
+    if host == 0:
+        return rows
+    whole = [line for line in lines if line.commented and _could_be_row(header, line)]
+    if not rows:
+        return whole
+    values = {_cells(line, header.delimiter)[0] for line in rows}
+    if all(value.startswith("#") for value in values):  # Quoted, as a spreadsheet does with some cells.
+        return sorted(rows + whole)
+    for line in whole:
+        first = _cells(line, header.delimiter)[0]
+        if not first.startswith("# ") and first[1:] not in values:
+            fix = "quote the cell to keep the row, or put a space after the #"
+            raise BadInput(f"line {line.number}: {first[:40]!r} may be a value or start a comment: {fix}")
+    return rows
+
+
+def _could_be_row(header: Header, line: Line) -> bool:
+    cells = _cells(line, header.delimiter)
+    host = header.columns.get("name", header.columns.get("address", 0))
+    return host < len(cells) and any(cells[1:]) and " " not in cells[host]
 
 
 def _row(header: Header, line: Line) -> list[Target]:
