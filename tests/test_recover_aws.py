@@ -13,6 +13,7 @@ from bed.sshd import free_port
 from running import Run
 
 from nodeproof.clients.aws import Aws
+from nodeproof.engine.ec2 import Statuses
 from nodeproof.inventory import spec
 from nodeproof.recovery import ec2
 from nodeproof.recovery.backend import Member
@@ -151,6 +152,42 @@ def test_hyperpods_file_lists_the_workers(operator):
     assert [target.name for target in spec.resolve("hyperpod:config.json/login", operator.folder)] == ["i-2"]
 
 
+def test_hyperpods_roles_come_from_its_parameters_and_else_from_whole_words(operator, monkeypatch, capsys):
+    names = ["SlurmController", "slurmlogin", "ctrl", "head-node", "brain", "worker-headroom", "head-of-line", "gpu"]
+    groups = [{"Name": name, "Instances": [{"InstanceId": name}]} for name in names]
+    config = operator.write("resource_config.json", json.dumps({"InstanceGroups": groups}))
+    monkeypatch.setenv("SAGEMAKER_RESOURCE_CONFIG_PATH", str(config))
+
+    def workers():
+        return [target.name for target in spec.resolve("hyperpod:", operator.folder)]
+
+    assert workers() == ["brain", "worker-headroom", "gpu"]
+    roles = {"controller_group": "brain", "worker_groups": [{"instance_group_name": "head-of-line"}]}
+    operator.write("provisioning_parameters.json", json.dumps(roles))
+    assert workers() == ["worker-headroom", "head-of-line", "gpu"]
+    assert "can be out of date: run on the controller" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("orchestrator", "user"), [({"Eks": {"ClusterArn": "eks"}}, "ec2-user"), ({}, "ubuntu")])
+def test_hyperpods_user_follows_its_orchestrator(aws, operator, monkeypatch, orchestrator, user):
+    operator.write("aws", "").chmod(0o755)
+    monkeypatch.setenv("PATH", str(operator.folder))
+    listed = [{"InstanceId": "i-1", "InstanceGroupName": "gpu"}]
+    aws.handlers["DescribeCluster"] = lambda _: {"ClusterArn": ARN, "Orchestrator": orchestrator}
+    aws.handlers["ListClusterNodes"] = lambda _: {"ClusterNodeSummaries": listed}
+
+    assert f"User={user}" in spec.resolve("hyperpod:ml", operator.folder)[0].ssh_options
+
+
+def test_ec2s_listings_include_instances_that_a_service_manages(aws):
+    aws.handlers["DescribeInstanceStatus"] = aws.handlers["DescribeInstances"] = lambda _: "<Response/>"
+
+    Statuses().of("i-1")
+    ec2.Ec2Backend(["i-1"]).survey()
+
+    assert [request.get("IncludeManagedResources") for _, request in aws.calls] == ["true"] * 3
+
+
 def launch(aws, count):
     started = aws.client("ec2").run_instances(ImageId="ami-12345678", MinCount=count, MaxCount=count)
     return [instance["InstanceId"] for instance in started["Instances"]]
@@ -200,8 +237,9 @@ def test_one_protected_instance_among_sixty_stops_no_other(aws):
 
 
 def test_ec2s_events_and_status_checks_are_findings(operator):
-    def status(system="ok", instance="ok", **event):
+    def status(system="ok", instance="ok", performance=None, **event):
         own = {"SystemStatus": {"Status": system}, "InstanceStatus": {"Status": instance}}
+        own |= {"PerformanceStatus": performance} if performance else {}
         return json.dumps({"InstanceStatuses": [{"InstanceId": "i-1", "Events": [event] if event else [], **own}]})
 
     cases = {
@@ -210,12 +248,15 @@ def test_ec2s_events_and_status_checks_are_findings(operator):
         "over": (status(Code="instance-stop", Description="[Completed] degraded hardware"), "healthy"),
         "host": (status(system="impaired"), "replace"),
         "guest": (status(instance="impaired"), "inconclusive"),
+        "slow": (status(performance={"Status": "impaired", "Remediation": "stop and start it"}), "inconclusive"),
+        "unmeasured": (status(performance={"Status": "not-applicable"}), "healthy"),
         "unlisted": ('{"InstanceStatuses": []}', "inconclusive"),
     }
 
     nodes = operator.explain(*(operator.write(name, text).name for name, (text, _) in cases.items()))
 
     assert {name: node["verdict"] for name, node in nodes.items()} == {name: case[1] for name, case in cases.items()}
+    assert "EC2 advises: stop and start it" in nodes["slow"]["findings"][0]["message"]
 
 
 def test_a_run_sends_its_log_to_cloudwatch(aws, operator):

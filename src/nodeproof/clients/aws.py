@@ -23,6 +23,8 @@ _ATTEMPTS = 3
 """After a fault. A throttled call goes on until its deadline."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _MOST_PAGES = 2000
+_NEWER_PARAMETERS = ("IncludeManagedResources",)
+"""These are left out for a boto3 that does not know them."""
 
 
 class AwsError(ServiceError):
@@ -50,6 +52,11 @@ def region_of(name: str) -> str:
 
 def batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _known(client: Any, operation: str, request: Reply) -> Reply:
+    shape = client.meta.service_model.operation_model(client.meta.method_to_api_mapping[operation]).input_shape
+    return {key: value for key, value in request.items() if key not in _NEWER_PARAMETERS or key in shape.members}
 
 
 class Aws:
@@ -99,7 +106,7 @@ class Aws:
                 if not hasattr(client, operation):
                     raise AwsError(f"this boto3 is too old to know {self._action(operation)}: upgrade it")
                 if outcome.set_running_or_notify_cancel():
-                    outcome.set_result(getattr(client, operation)(**request))
+                    outcome.set_result(getattr(client, operation)(**_known(client, operation, request)))
             except Exception as error:  # Credential helpers and reply parsers raise all kinds.
                 if not outcome.cancelled():
                     outcome.set_exception(self._explain(operation, error))

@@ -29,9 +29,8 @@ class Statuses:
     @functools.cached_property
     def _listed(self) -> list[Reply] | str:
         try:
-            return Aws("ec2").listing(
-                "describe_instance_status", "InstanceStatuses", IncludeAllInstances=True, MaxResults=1000
-            )
+            everything: Reply = {"IncludeAllInstances": True, "IncludeManagedResources": True, "MaxResults": 1000}
+            return Aws("ec2").listing("describe_instance_status", "InstanceStatuses", **everything)
         except ServiceError as error:
             return str(error)
 

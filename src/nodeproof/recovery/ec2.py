@@ -27,8 +27,8 @@ class Ec2Backend(Backend):
         filters = [("instance-id", list(ids)) for ids in batches(self._fleet, 200)] + [("tag-key", [_COUNTED, _MARK])]
         members, counted = {}, {}
         for name, values in filters:
-            wanted = [{"Name": name, "Values": values}]
-            for reservation in self._ec2.listing("describe_instances", "Reservations", Filters=wanted, MaxResults=1000):
+            wanted: Reply = {"Filters": [{"Name": name, "Values": values}], "IncludeManagedResources": True}
+            for reservation in self._ec2.listing("describe_instances", "Reservations", MaxResults=1000, **wanted):
                 for instance in reservation["Instances"]:
                     identifier = instance["InstanceId"]
                     tags = {tag["Key"]: tag.get("Value", "") for tag in instance.get("Tags", [])}

@@ -2,6 +2,7 @@
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodeproof.hardware.base import Host, Tool, completed, unreadable
 from nodeproof.model.command import Command, Result
@@ -10,11 +11,13 @@ from nodeproof.model.errors import Untested
 KEY = "ec2-status"
 
 
-class Check(Struct, frozen=True, rename="pascal"):
+class StatusCheck(Struct, frozen=True, rename="pascal"):
     status: str = ""
+    """Empty if EC2 does not show this check."""
+    remediation: str = ""
 
 
-class Event(Struct, frozen=True, rename="pascal"):
+class ScheduledEvent(Struct, frozen=True, rename="pascal"):
     code: str = ""
     description: str = ""
     not_before: str = ""
@@ -25,16 +28,20 @@ class Event(Struct, frozen=True, rename="pascal"):
         return self.description.startswith(("[Completed]", "[Canceled]"))
 
 
-class Status(Struct, frozen=True, rename="pascal"):
+class Ec2Status(Struct, frozen=True, rename="pascal"):
     instance_id: str
-    events: tuple[Event, ...] = ()
-    system_status: Check = Check()
-    instance_status: Check = Check()
-    attached_ebs_status: Check = Check()
+    events: tuple[ScheduledEvent, ...] = ()
+    system_status: StatusCheck = StatusCheck()
+    instance_status: StatusCheck = StatusCheck()
+    attached_ebs_status: StatusCheck = StatusCheck()
+    performance_status: StatusCheck = StatusCheck()
+    application_status: StatusCheck = StatusCheck()
+    component: str = ""
+    """Its id, where saved output may hold other instances too."""
 
 
 class _Reply(Struct, rename="pascal"):
-    instance_statuses: list[Status]
+    instance_statuses: list[Ec2Status]
 
 
 def _command(host: Host) -> Command:
@@ -42,15 +49,16 @@ def _command(host: Host) -> Command:
     return Command(script=instance, by_hand=f"aws ec2 describe-instance-status --instance-ids {instance}")
 
 
-def parse(result: Result) -> list[Status]:
+def parse(result: Result) -> list[Ec2Status]:
     try:
         found = msgspec.json.decode(completed(result).stdout, type=_Reply).instance_statuses
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise unreadable("ec2:DescribeInstanceStatus", result) from None
     if not found:
-        raise Untested("EC2 does not list this instance: check AWS_REGION and the account. HyperPod's are never listed")
-    return found
+        message = "EC2 does not list this instance: check AWS_REGION and the account. HyperPod's are never listed"
+        raise Untested(message, code="ec2.unlisted")
+    return [replace(status, component=status.instance_id if result.excerpt else "") for status in found]
 
 
 _SIGN = '"InstanceStatuses"'
-STATUS = Tool(KEY, _command, parse, recognise=lambda text: _SIGN in text, signs=(_SIGN,))
+EC2_STATUS = Tool(KEY, _command, parse, recognise=lambda text: _SIGN in text, signs=(_SIGN,))
