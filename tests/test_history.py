@@ -7,7 +7,7 @@ import pytest
 from nodeproof.fleet.recurrence import reconsider
 from nodeproof.model.finding import Finding
 from nodeproof.model.part import Part
-from nodeproof.model.record import Metric, NodeRecord, Sighting
+from nodeproof.model.record import Metric, NodeRecord, PastRecord
 from nodeproof.model.verdict import Verdict
 
 DAY = 86400
@@ -54,7 +54,7 @@ CASES = {
 
 @pytest.mark.parametrize(("past", "present", "verdict", "words"), CASES.values(), ids=CASES)
 def test_rules(past, present, verdict, words):
-    sightings = [Sighting(f"run{age}", NOW - age * DAY, seen) for age, seen in past.items()]
+    sightings = [PastRecord(f"run{age}", NOW - age * DAY, seen) for age, seen in past.items()]
 
     (judged,), _ = reconsider([present], [], {"n1": sightings}, NOW)
 

@@ -7,7 +7,7 @@ import click
 
 from nodeproof.engine.history import DEFAULT, History
 from nodeproof.model.errors import BadInput
-from nodeproof.model.record import Sighting
+from nodeproof.model.record import PastRecord
 from nodeproof.model.text import one_line, timestamp
 from nodeproof.reports import digest
 from nodeproof.reports.console import columns, console_on
@@ -34,7 +34,7 @@ def history(node: str | None, path: Path) -> None:
         console.print(line, soft_wrap=True)
 
 
-def _row(sighting: Sighting) -> tuple[str, ...]:
+def _row(sighting: PastRecord) -> tuple[str, ...]:
     node = sighting.node
     why = one_line(next(iter(digest.reasons(node)), ""), 200)
     return timestamp(sighting.time), node.name, node.instance_id or "-", node.verdict.value, sighting.run, why

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.settings import Settings
-from nodeproof.fleet import recurrence
-from nodeproof.fleet.judge import judge
-from nodeproof.model.part import Part
-from nodeproof.model.record import NodeRecord, Outcome, Record, RunInfo, Sighting
+from nodeproof.fleet import listing, records
+from nodeproof.fleet.judge import Past, judge
+from nodeproof.model import migration
+from nodeproof.model.record import NodeRecord, Outcome, PastRecord, Record, RunInfo
 from nodeproof.model.text import timestamp
 from nodeproof.reports.folder import read_versioned, write_whole
 
 SCHEMA = 1
 
-Past = dict[str, list[Sighting]]
+PastRecords = dict[str, list[PastRecord]]
 """By each machine's present name, oldest first."""
 
 
@@ -30,7 +30,7 @@ class FleetEvidence(msgspec.Struct, frozen=True, kw_only=True):
 
     schema: int = SCHEMA
     cluster_outcomes: list[Outcome] = []
-    past: Past = {}
+    past: PastRecords = {}
 
     def write(self, run_folder: Path) -> None:
         (run_folder / "evidence").mkdir(exist_ok=True)
@@ -39,7 +39,12 @@ class FleetEvidence(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def read(cls, run_folder: Path) -> "FleetEvidence":
         path = run_folder / "evidence/fleet.json"
-        return read_versioned(path, cls, SCHEMA) if path.exists() else cls()
+        stored = read_versioned(path, cls, SCHEMA) if path.exists() else cls()
+        past = {
+            name: [replace(one, node=migration.of_node(one.node)) for one in found]
+            for name, found in stored.past.items()
+        }
+        return cls(cluster_outcomes=list(map(migration.of_outcome, stored.cluster_outcomes)), past=past)
 
 
 @dataclass(frozen=True)
@@ -55,25 +60,26 @@ def conclude(
     coordinator: Coordinator,
     narrowed: str,
     began: float,
-    recall: Callable[[Sequence[NodeRecord]], Past] | None,
+    recall: Callable[[Sequence[NodeRecord]], PastRecords] | None,
 ) -> Conclusion:
     outcomes, stopped, inherited = coordinator.outcomes(), coordinator.stopped, settings.inherited
-    judgement = judge(coordinator.hosts_as_left(), outcomes, final=True, stopped=stopped, day=settings.day)
-    parts: dict[str, list[Part]] = defaultdict(list)
+    hosts = coordinator.hosts_as_left()
+    by_node: dict[str, list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
-        parts[outcome.test.node] += outcome.parts
+        by_node[outcome.test.node].append(outcome)
+    history = recall([records.machine(host, by_node[host.name]) for host in hosts]) if recall else {}
+    past = Past(inherited.attempts, history, settings.started)
+    judgement = judge(hosts, outcomes, final=True, stopped=stopped, day=settings.day, past=past)
     nodes = [
         replace(
             node,
-            parts=tuple({part.component: part for part in reversed(parts[node.name])}.values())[::-1],
+            accepted=settings.gate.admits(node.verdict),
+            load_seconds=round(coordinator.load_seconds[node.name], 1),
             tested_in=inherited.carried.get(node.name, settings.run_id),
             attempts=inherited.attempts.get(node.name, ()),
         )
         for node in judgement.nodes
     ]
-    past = recall(nodes) if recall else {}
-    nodes, judged = recurrence.reconsider(nodes, judgement.outcomes, past, settings.started)
-    nodes = [replace(node, accepted=settings.gate.admits(node.verdict)) for node in nodes]
     run = RunInfo(
         id=settings.run_id,
         level=settings.level,
@@ -83,6 +89,7 @@ def conclude(
         seconds=round(time.time() - began, 1),
         narrowed=narrowed,
         stopped=stopped,
+        left_out=tuple(coordinator.plan.left_out),
     )
     record = Record(
         run=run,
@@ -90,6 +97,7 @@ def conclude(
         causes=tuple(judgement.causes),
         nodes=tuple(nodes),
         rounds=tuple(one for outcome in outcomes for one in outcome.rounds),
+        thresholds=listing.in_force(hosts),
     )
-    fleet = FleetEvidence(cluster_outcomes=[outcome for outcome in outcomes if outcome.test.cluster], past=past)
-    return Conclusion(record, judged, fleet)
+    fleet = FleetEvidence(cluster_outcomes=[outcome for outcome in outcomes if outcome.test.cluster], past=history)
+    return Conclusion(record, judgement.outcomes, fleet)

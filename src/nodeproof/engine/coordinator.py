@@ -5,6 +5,7 @@ return at once; a question that must wait for the other runners returns a future
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Generic, Protocol, TypeVar
@@ -16,7 +17,7 @@ from nodeproof.engine.evidence import IDENTITY, Evidence
 from nodeproof.engine.sampling import Watched
 from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.settings import Settings
-from nodeproof.fleet import profiles
+from nodeproof.fleet import profiles, stand_ins
 from nodeproof.fleet.judge import judge
 from nodeproof.hardware.base import HARDWARE, Host
 from nodeproof.hardware.host import identity
@@ -84,6 +85,7 @@ class Coordinator:
         self.plan = Plan()
         self.jobs: dict[tuple[str, str], Command] = {}
         """The jobs that may still be on a node, by node and key."""
+        self.load_seconds: dict[str, float] = defaultdict(float)
         self.fault = ""
         """An error of our own that ended the run."""
 
@@ -157,6 +159,10 @@ class Coordinator:
             except OSError as error:
                 self.fail(f"cannot save evidence: {error}")
 
+    def loaded(self, node: str, seconds: float) -> None:
+        with self._lock:
+            self.load_seconds[node] += seconds
+
     def job_removed(self, node: str, key: str) -> None:
         with self._lock:
             self.jobs.pop((node, key), None)
@@ -165,7 +171,19 @@ class Coordinator:
         self._running[share] = test
 
     def finished(self, outcome: Outcome) -> None:
-        outcome = redacted(outcome, "findings", "metrics", "versions", "sections", "properties", "reason")
+        outcome = redacted(
+            outcome,
+            "findings",
+            "metrics",
+            "versions",
+            "sections",
+            "properties",
+            "reason",
+            "untested",
+            "traits",
+            "rounds",
+            "location",
+        )
         with self._lock:
             self._outcomes[outcome.test.id] = outcome
             self._observer.finished(outcome)
@@ -217,6 +235,12 @@ class Coordinator:
             outcomes = [self._outcomes.get(test.id) or _unfinished(test, why) for test in self.plan.tests]
             if outcomes and 0 not in self._plans:  # The first share has the cluster checks, so nobody has had those.
                 outcomes.append(_unfinished(Test("nodeproof::cluster", "cluster", cluster=True), why))
+            everyone = tuple(target.name for target in self._settings.targets)
+            for gap in self.plan.skipped_files:
+                test = Test(f"nodeproof::{gap.check}", gap.check)
+                outcomes.append(
+                    Outcome(test=test, status="skipped", reason=gap.reason, untested=(gap.reason,), covers=everyone)
+                )
             return sorted(retest.merged(outcomes, self._settings.inherited), key=lambda outcome: outcome.test.cluster)
 
     def hosts_as_left(self) -> list[Host]:
@@ -235,6 +259,22 @@ class Coordinator:
             if target.standing and isinstance(seen[target.name], str):
                 seen[target.name] = f"{seen[target.name]} ({target.standing})"
         hosts = profiles.describe(settings.targets, seen, settings.layers, settings.instance_type)
+        earlier = {
+            stamp: profiles.describe(settings.targets, seen, layers, settings.instance_type)
+            for stamp, layers in settings.earlier_layers.items()
+        }
+        required = {id(host.thresholds): host.thresholds for host in hosts}
+        insisted = {key: stand_ins.required(thresholds, settings.required) for key, thresholds in required.items()}
+        partners = _partners(hosts)
+        hosts = [
+            replace(
+                host,
+                required=insisted[id(host.thresholds)],
+                partner=partners.get(host.name),
+                earlier={stamp: described[number] for stamp, described in earlier.items()},
+            )
+            for number, host in enumerate(hosts)
+        ]
         if settings.ec2_status:
             hosts = [replace(h, hardware=h.hardware | {"ec2"}) if h.identity.instance_id else h for h in hosts]
         if isinstance(settings.source, Watched):
@@ -250,22 +290,40 @@ class Coordinator:
             tests=[test for plan in plans for test in plan.tests],
             deselected=sum(plan.deselected for plan in plans),
             errors=list(dict.fromkeys(error for plan in plans for error in plan.errors)),
+            left_out=list(dict.fromkeys(gap for plan in plans for gap in plan.left_out)),
+            skipped_files=list(dict.fromkeys(gap for plan in plans for gap in plan.skipped_files)),
+            lacks=[lack for plan in plans for lack in plan.lacks],
             obstacles={node: found for plan in plans for node, found in plan.obstacles.items()},
             seconds=max((plan.seconds for plan in plans), default=0),
         )
         if self.stopped or self.plan.errors or not self.plan.tests:
             return False
+        stand_ins.foresee({host.name: host for host in self.hosts}, self.plan)
         self._observer.planned(self.hosts, self.plan)
         return not self._settings.preflight_only
 
     def _accepted(self) -> list[str]:
         if self.stopped:
             return []
-        judgement = judge(self.hosts, list(self._outcomes.values()), final=False, day=self._settings.day)
+        pending = [test for test in self.plan.tests if test.id not in self._outcomes]
+        outcomes = list(self._outcomes.values())
+        judgement = judge(self.hosts, outcomes, final=False, day=self._settings.day, pending=pending)
         accepted = {node.name for node in judgement.nodes if node.verdict.accepted}
         return retest.with_partners([host for host in self.hosts if host.name in accepted], self._settings.inherited)
 
 
+def _partners(hosts: list[Host]) -> dict[str, Identity]:
+    """For each node, the next like one that answers."""
+    alike: dict[str, list[Host]] = defaultdict(list)
+    for host in hosts:
+        if not host.unreachable:
+            alike[host.kind].append(host)
+    rings = (ring for ring in alike.values() if len(ring) > 1)
+    return {host.name: ring[(number + 1) % len(ring)].identity for ring in rings for number, host in enumerate(ring)}
+
+
 def _unfinished(test: Test, message: str) -> Outcome:
-    finding = Finding(check=test.check, verdict=Verdict.INCONCLUSIVE, message=message)
+    finding = Finding(
+        check=test.check, verdict=Verdict.INCONCLUSIVE, code="untested.unfinished", kind="untested", message=message
+    )
     return Outcome(test=test, status="unfinished", reason=message, findings=(finding,))

@@ -53,6 +53,9 @@ class Evidence:
             file.seek(entry.offset)
             return msgspec.json.decode(file.readline(), type=_Line).result
 
+    def keys(self, node: str) -> list[str]:
+        return list(self._index(node))
+
     def load_begins(self, node: str) -> None:
         """What was read after the node's earlier loads says nothing of this one."""
         if any(key.endswith(AFTER_LOAD) for key in self._index(node)):

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec.structs import asdict, replace
 
@@ -13,17 +13,15 @@ from nodeproof.model.record import Metric, Outcome, Test, Trait
 from nodeproof.model.round import Round
 from nodeproof.model.text import one_line, printable, timestamp
 from nodeproof.model.verdict import Verdict
-from nodeproof.thresholds.schema import Thresholds
 
 _EVIDENCE_LINES = 12
 
 
 class Findings:
-    """The `findings` fixture. A check that adds nothing and raises nothing has found its node healthy."""
+    """The `findings` fixture. Where a check says what it examined, what it measured and what it found."""
 
-    def __init__(self, check: str, thresholds: Thresholds) -> None:
+    def __init__(self, check: str) -> None:
         self._check = check
-        self._thresholds = thresholds
         self._found: list[Finding] = []
         self._metrics: list[Metric] = []
         self._scopes: list[tuple[str, ...]] = []
@@ -42,7 +40,7 @@ class Findings:
         message: str,
         *,
         code: str = "",
-        kind: Kind = "limit",
+        kind: Kind | None = None,
         part: Part | None = None,
         component: str = "",
         evidence: Iterable[str] = (),
@@ -63,9 +61,10 @@ class Findings:
         `reproduce` is a command for the ticket; by default, that of the check's probes.
         """
         verdict = Verdict(verdict)
-        origin = self._thresholds.origins.get(threshold)
-        if origin and origin.guess and verdict > Verdict.MONITOR:
-            verdict, message = Verdict.MONITOR, f"{message}; {threshold} is only a guess"
+        if kind is None:
+            kind = "untested" if verdict == Verdict.INCONCLUSIVE and not (code or threshold) else "limit"
+        elif kind not in get_args(Kind):
+            raise ValueError(f"kind takes one of {', '.join(get_args(Kind))}, not {kind!r}")
         lines = evidence.splitlines() if isinstance(evidence, str) else list(evidence)
         if len(lines) > _EVIDENCE_LINES:
             lines = [
@@ -78,8 +77,8 @@ class Findings:
             Finding(
                 check=self._check,
                 verdict=verdict,
-                code=one_line(code, 120),
-                kind=kind if code or threshold else "event",
+                code=one_line(code or f"check.{self._check}", 120),
+                kind=kind,
                 component=one_line(str(component or (part.component if part else "")), 120),
                 part=part and _cleaned(part),
                 time="" if time is None else timestamp(time),
@@ -101,11 +100,12 @@ class Findings:
         component: str = "",
         better: Literal["higher", "lower", ""] = "",
         limit: float | None = None,
+        margin: float | None = None,
     ) -> None:
         """Keep a measured figure with the node's record.
 
         Say which way is `better` to have it compared across like nodes. `limit` is the floor or ceiling that the
-        check held it against, for the report to show.
+        check held it against, for the report to show. Within `margin` percent of like nodes it is never an outlier.
         """
         if not unit or not math.isfinite(value):
             raise ValueError(f"the metric {name} needs a finite value and a unit, not {value} {unit!r}")
@@ -119,6 +119,7 @@ class Findings:
                 unit=one_line(unit),
                 better=better,
                 limit=_plain(limit),
+                margin=_plain(margin),
             )
         )
 
@@ -143,14 +144,19 @@ class Findings:
         part: Part | None = None,
         verdict: Verdict | str = Verdict.INCONCLUSIVE,
         fix: str = "",
+        least: bool = False,
     ) -> None:
-        """Report a setting that should be as on most like nodes. In `fix`, `{usual}` stands for their value."""
+        """Report a setting that should be as on most like nodes. In `fix`, `{usual}` stands for their value.
+
+        With `least`, the value is a count or a rate of the hardware, and only a lower one than theirs is a fault.
+        """
         trait = Trait(
             code=one_line(code),
             what=one_line(what),
-            value=one_line(str(value)),
+            value=f"{float(str(value)):g}" if least else one_line(str(value)),
             part=part and _cleaned(part),
-            verdict=min(Verdict(verdict), Verdict.INCONCLUSIVE),
+            verdict=Verdict(verdict) if least else min(Verdict(verdict), Verdict.INCONCLUSIVE),
+            least=least,
             fix=one_line(fix),
         )
         self._traits.append(trait)

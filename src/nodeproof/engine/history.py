@@ -11,8 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from nodeproof.fleet.recurrence import serials
+from nodeproof.model import migration
 from nodeproof.model.errors import BadInput
-from nodeproof.model.record import NodeRecord, Sighting
+from nodeproof.model.record import NodeRecord, PastRecord
 
 SCHEMA = 1
 DEFAULT = Path("reports", "history.sqlite")
@@ -25,7 +26,7 @@ _TABLES = (
     f"PRAGMA user_version = {SCHEMA}",
 )
 _RECALLED = 40
-"""Sightings of one machine, besides all in which it was condemned."""
+"""Records of one machine, besides all in which it was condemned."""
 
 
 class History:
@@ -51,7 +52,7 @@ class History:
                     "INSERT INTO known_as VALUES (?, ?)", [(k, row.lastrowid) for k in keys[node.name]]
                 )
 
-    def recall(self, nodes: Sequence[NodeRecord], before: float) -> dict[str, list[Sighting]]:
+    def recall(self, nodes: Sequence[NodeRecord], before: float) -> dict[str, list[PastRecord]]:
         """Oldest first. Only each figure's latest value is kept."""
         if not self._path.exists():
             return {}
@@ -64,7 +65,7 @@ class History:
                     past[name] = _latest_figures(kept)
         return past
 
-    def machines(self) -> list[Sighting]:
+    def machines(self) -> list[PastRecord]:
         """The last sighting of each."""
         query = """SELECT run, time, node FROM sighting WHERE id IN (
             SELECT id FROM (SELECT id, max(time) FROM sighting JOIN known_as ON sighting = id GROUP BY key)
@@ -72,7 +73,7 @@ class History:
         with self._open() as database:
             return [_sighting(*row) for row in database.execute(query)]
 
-    def of(self, word: str) -> list[Sighting]:
+    def of(self, word: str) -> list[PastRecord]:
         """All sightings of the machines that have had this name, instance id or serial."""
         query = """SELECT DISTINCT key FROM known_as WHERE sighting IN (
             SELECT id FROM sighting WHERE name = ?1 UNION SELECT sighting FROM known_as WHERE key = ?1)"""
@@ -106,17 +107,17 @@ def _keys(nodes: Sequence[NodeRecord]) -> dict[str, list[str]]:
     return {name: [key for key in own if holders[key] == 1] for name, own in keys.items()}
 
 
-def _sightings(database: sqlite3.Connection, keys: list[str]) -> list[Sighting]:
+def _sightings(database: sqlite3.Connection, keys: list[str]) -> list[PastRecord]:
     query = f"""SELECT run, time, node FROM sighting WHERE id IN (
         SELECT sighting FROM known_as WHERE key IN ({", ".join("?" * len(keys))})) ORDER BY time, id"""
     return [_sighting(*row) for row in database.execute(query, keys)]
 
 
-def _sighting(run: str, time: float, packed: bytes) -> Sighting:
-    return Sighting(run, time, msgspec.json.decode(zlib.decompress(packed), type=NodeRecord))
+def _sighting(run: str, time: float, packed: bytes) -> PastRecord:
+    return PastRecord(run, time, migration.of_node(msgspec.json.decode(zlib.decompress(packed), type=NodeRecord)))
 
 
-def _latest_figures(sightings: list[Sighting]) -> list[Sighting]:
+def _latest_figures(sightings: list[PastRecord]) -> list[PastRecord]:
     seen: set[tuple[str, str]] = set()
     trimmed = []
     for sighting in reversed(sightings):

@@ -1,10 +1,12 @@
 """`run.json`: what a run was asked to do, so that it can be resumed, retested or judged again."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from nodeproof.model import migration
 from nodeproof.model.errors import BadInput
 from nodeproof.model.record import Attempt, Outcome
 from nodeproof.model.target import Target
@@ -39,6 +41,18 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     paths: list[str]
     targets: list[Target]
     inherited: Inherited
+    earlier_thresholds: dict[str, str] | None = None
+    """The other files by which some of its evidence was gathered, by their stamp."""
+
+    @property
+    def all_thresholds(self) -> dict[str, str]:
+        """By stamp. A run from before there were stamps has evidence with none."""
+        earlier = {"": self.thresholds} if self.earlier_thresholds is None else self.earlier_thresholds
+        return earlier | {stamp_of(self.thresholds): self.thresholds}
+
+
+def stamp_of(thresholds: str) -> str:
+    return hashlib.sha256(thresholds.encode(errors="backslashreplace")).hexdigest()[:12]
 
 
 def write(manifest: Manifest, folder: Path) -> None:
@@ -48,4 +62,10 @@ def write(manifest: Manifest, folder: Path) -> None:
 def read(folder: Path) -> Manifest:
     if not (folder / NAME).is_file():
         raise BadInput(f"{folder} is not a run's folder: it has no {NAME}")
-    return read_versioned(folder / NAME, Manifest, SCHEMA)
+    stored = read_versioned(folder / NAME, Manifest, SCHEMA)
+    inherited = Inherited(
+        stored.inherited.carried,
+        list(map(migration.of_outcome, stored.inherited.outcomes)),
+        {name: tuple(map(migration.of_attempt, found)) for name, found in stored.inherited.attempts.items()},
+    )
+    return msgspec.structs.replace(stored, inherited=inherited)

@@ -88,6 +88,10 @@ class Node:
     def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         return self._session.request(self.host, tools)
 
+    def recorded(self, prefix: str) -> dict[str, Result] | None:
+        """In a saved run: the results whose keys start so, whatever their commands were. None in any other run."""
+        return self._session.recorded(prefix)
+
     def forget(self, keys: Iterable[str] | None) -> None:
         """Frees the memory of these tools' results, or of all. If they are wanted again, the evidence has them."""
         for key in self._session.forget(keys):

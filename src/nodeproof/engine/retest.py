@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from nodeproof.engine.manifest import Inherited
 from nodeproof.hardware.base import Host
-from nodeproof.model.record import Attempt, Outcome, Record
+from nodeproof.model import migration
+from nodeproof.model.record import Outcome, Record
 
 _FEWEST_PARTNERS = 4
 """Blame needs two partners that have proved themselves with each other, and a spare if one is busy."""
@@ -17,8 +18,8 @@ def inherit(record: Record, cluster_outcomes: Sequence[Outcome], offered: Collec
     """Of the `offered` nodes, those that the record does not accept are tested again."""
     carried = {node.name: node.tested_in for node in record.nodes if node.accepted or node.name not in offered}
     attempts = {}
-    for node in record.nodes:
-        last = Attempt(run=node.tested_in, verdict=node.verdict, instance_id=node.instance_id, findings=node.findings)
+    for node in map(migration.of_node, record.nodes):
+        last = node.as_attempt(node.tested_in)
         attempts[node.name] = node.attempts if node.name in carried else (*node.attempts, last)
     outcomes = [outcome for outcome in cluster_outcomes if outcome.test.node in carried]
     for outcome in cluster_outcomes:

@@ -1,30 +1,24 @@
-"""One process's share of the nodes: their sessions, discovery and preflight."""
+"""One process's share of the nodes: their sessions and their discovery."""
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
-from typing import Any
 
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.node import Node
-from nodeproof.engine.sampling import Watched
 from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.session import Session
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import SavedRun
-from nodeproof.hardware import occupancy, preflight
-from nodeproof.hardware.base import Host, Tool
+from nodeproof.hardware.base import Host
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
-from nodeproof.model.plan import Plan
+from nodeproof.model.record import Test
 from nodeproof.model.target import Target
 from nodeproof.transport.base import Context
 
-_READ_SECONDS = 5
 _CLOSE_SECONDS = 60
 """For the nodes to confirm that their jobs have ended."""
 
@@ -60,29 +54,15 @@ class Runner:
             self._nodes[name] = Node(self.hosts[name], self._session(self.hosts[name].target), known)
         return self._nodes[name]
 
-    def preflight(self, tools: Mapping[str, Sequence[Tool[Any]]], plan: Plan) -> None:
-        """Adds to the plan what stands in the way of each node's tools, and how long they should take."""
-        if isinstance(self.settings.source, SavedFiles | SavedRun | Watched):
-            return
-        jobs, asked = occupancy.slurm_jobs(self.settings.own_job), []
-        for name, wanted in tools.items():
-            node = self.node(name)
-            commands = [node.command(tool) for tool in wanted]
-            loads = [command for tool, command in zip(wanted, commands, strict=True) if tool.when == "load"]
-            needs = preflight.unmet(list({need.what: need for c in commands for need in c.needs}.values()))
-            node.request([needs, jobs] if loads else [needs])
-            asked.append((node, needs, bool(loads)))
-            seconds = _READ_SECONDS + sum(command.seconds or command.timeout for command in loads)
-            plan.seconds = max(plan.seconds, 0 if node.host.unreachable else seconds)
-        for node, needs, loaded in asked:
-            try:
-                found = [f"missing {need.what}: {need.fix}" for need in node.gather(needs)]
-                if loaded and (running := [*node.host.target.occupants, *node.gather(jobs)]):
-                    found.append(f"busy, so it gets no load: {', '.join(running)}")
-            except Untested as error:
-                found = [str(error)]
-            if found:
-                plan.obstacles[node.name] = found
+    def predates(self, test: Test) -> bool:
+        """Whether its node was tested by an earlier run that did not have its check."""
+        known = self.settings.earlier_checks
+        if not test.node:
+            return len(known) == len(self.hosts) and not any(test.check in checks for checks in known.values())
+        host = self.hosts[test.node]
+        # With other thresholds a node may be due other checks. Those are not newer: they were not run.
+        same_hardware = all(earlier.hardware >= host.hardware for earlier in host.earlier.values())
+        return test.node in known and test.check not in known[test.node] and same_hardware
 
     def close(self) -> None:
         """Stops whatever still runs."""

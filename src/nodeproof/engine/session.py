@@ -12,18 +12,22 @@ from typing import Any
 from msgspec.structs import replace
 
 from nodeproof.engine.coordinator import Coordinator
+from nodeproof.engine.evidence import Evidence
 from nodeproof.engine.settings import Settings
-from nodeproof.engine.sources import SavedRun
+from nodeproof.engine.sources import Machines, SavedRun
 from nodeproof.hardware import occupancy
-from nodeproof.hardware.base import Host, Tool
+from nodeproof.hardware.base import SITE_KEY, Host, Tool
 from nodeproof.hardware.host import identity
 from nodeproof.hardware.kernel.log import PREVIOUS_BOOT
 from nodeproof.hardware.nvidia.query import PROCESSES
 from nodeproof.model.command import RESTARTED, Command, Result, failed
 from nodeproof.model.errors import Untested
+from nodeproof.model.secrets import redacted_text
 from nodeproof.transport.base import Transport
 
 _POLL_SECONDS = 0.2
+_LEAVING_SECONDS = (0, 2, 4, 4)
+"""The waits between looks at a GPU that has a process on it, which may be one that is just ending."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,10 @@ class Session:
         self._boot_id = ""
         self._lost: Result | None = None
         self._hung: set[str] = set()
-        self._closed = False
+        self._outdated: dict[str, set[str]] = {}
+        """By key: the stamps of the thresholds under which its command was another than it is now."""
+        self._closed = threading.Event()
+        self._occupants: Sequence[str] = ()
         self._futures: dict[str, Future[Result]] = {}
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=f"nodeproof {name}", daemon=True)
@@ -75,6 +82,9 @@ class Session:
         if host.unreachable:
             self._lost = failed("lost", host.unreachable)
         new = {tool.evidence_key: tool for tool in tools if tool.evidence_key not in self._futures}
+        for key, tool in new.items() if host.earlier else ():
+            now = _essence(tool.command(host))
+            self._outdated[key] = {stamp for stamp, then in host.earlier.items() if _essence(tool.command(then)) != now}
         reads = [self.command(host, tool) for tool in new.values() if tool.when != "load"]
         if reads:
             self._submit(reads, lambda: self._read(reads))
@@ -108,6 +118,13 @@ class Session:
                 guard = f"{{\n{guard}\n}} | {{\n{command.guard}\n}}"
         return replace(command, tool=tool.name, key=tool.evidence_key, timeout=timeout, guard=guard)
 
+    def recorded(self, prefix: str) -> dict[str, Result] | None:
+        if not isinstance(self._settings.source, SavedRun):
+            return None
+        saved = Evidence(self._settings.source.folder)
+        found = {key: saved.get(self.name, key) for key in saved.keys(self.name) if key.startswith(prefix)}
+        return {key: self._keep(Command(script="", key=key), result, 0) for key, result in found.items() if result}
+
     def forget(self, keys: Iterable[str] | None) -> list[str]:
         """Gives those that it has let go of. A failure is kept, since a resumed run's evidence may have disowned it."""
         if not self._settings.saved:
@@ -122,7 +139,7 @@ class Session:
         return done
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         self._work.put(None)
 
     def join(self, seconds: float) -> None:
@@ -149,7 +166,7 @@ class Session:
         self._transport.close()
 
     def _read(self, commands: list[Command]) -> list[Result]:
-        saved = self._coordinator.saved(self.name, [command.key for command in commands]).result()
+        saved = self._saved(commands)
         results = {command.key: result for command, result in zip(commands, saved, strict=True) if result}
         for command in commands:
             if command.key not in results and (refusal := self._refusal(command)):
@@ -166,10 +183,22 @@ class Session:
             self._lost = results[unsent[-1].key]
         return [results[command.key] for command in commands]
 
+    def _saved(self, commands: list[Command]) -> list[Result | None]:
+        """What this run's evidence already has, if it came from the same command."""
+        results = self._coordinator.saved(self.name, [command.key for command in commands]).result()
+        return [r if r and self._is_current(command, r) else None for command, r in zip(commands, results, strict=True)]
+
+    def _is_current(self, command: Command, result: Result) -> bool:
+        """Our own commands change from release to release, and parsers read their old output. A site's must match."""
+        if command.key.startswith(SITE_KEY) and not result.failure:
+            return result.command == redacted_text(command.script)
+        return result.thresholds not in self._outdated.get(command.key, ())
+
     def _load(self, host: Host, command: Command) -> Result:
         """A load that takes the node down is tried once more, to tell a fault from a coincidence."""
         for attempt in (command, replace(command, key=f"{command.key}@retry")):
             result = self._attempt(host, attempt)
+            self._coordinator.loaded(self.name, result.seconds)
             if result.failure != "crashed":
                 break
             self._boot_id, self._hung = result.boot_id, set()
@@ -178,12 +207,14 @@ class Session:
         return result
 
     def _attempt(self, host: Host, command: Command) -> Result:
-        if saved := self._coordinator.saved(self.name, [command.key]).result()[0]:
+        if saved := self._saved([command])[0]:
             if not self._carried:
                 self._transport.discard(command)
             return saved
         if refusal := self._refusal(command) or self._in_use(host, command):
             return self._keep(command, refusal, time.time())
+        if self._outdated.get(command.key):  # A killed runner may have left the job of the old command.
+            self._transport.discard(command)
         self._coordinator.job_started(self.name, replace(command, script="", stdin="", guard="", undo=""))
         started = time.time()
         result = self._transport.load(command)
@@ -209,7 +240,7 @@ class Session:
                     continue
                 result = self._keep(command, job.result() if job.done() else Result(exit_code=0), started)
                 hold.ready.set_result(result)
-                while not (result.failure or self._closed or hold.released.wait(_POLL_SECONDS)):
+                while not (result.failure or self._closed.is_set() or hold.released.wait(_POLL_SECONDS)):
                     continue
                 if job.done() and not result.failure:
                     # A saved run answers at once, and has how the job ended under a key of its own.
@@ -238,21 +269,40 @@ class Session:
             return _busy(load, host.target.occupants)
         if "gpu" not in host.hardware or host.from_file:
             return None
-        result = self._read([replace(self.command(host, PROCESSES), key=f"{PROCESSES.name}@before:{load.key}")])[0]
-        if result.failure:
-            return failed(result.failure, f"{load.tool} was not run, as the node may be in use: {result.cause}")
-        try:
-            occupants = PROCESSES.parse(result).only(host.target.gpus).occupants
-        except Untested:
-            return None  # With no working driver, nobody is using the GPUs.
+        occupants: Sequence[str] = ()
+        for look, pause in enumerate(_LEAVING_SECONDS):
+            if isinstance(self._settings.source, Machines) and self._closed.wait(pause):
+                break
+            key = f"{PROCESSES.name}{f'-{look}' if look else ''}@before:{load.key}"
+            result = self._read([replace(self.command(host, PROCESSES), key=key)])[0]
+            if result.failure and look:
+                break
+            if result.failure:
+                return failed(result.failure, f"{load.tool} was not run, as the node may be in use: {result.cause}")
+            try:
+                occupants = PROCESSES.parse(result).only(host.target.gpus).occupants
+            except Untested:
+                return None  # With no working driver, nobody is using the GPUs.
+            if not occupants or occupants == self._occupants:  # Those were waited for already.
+                break
+        self._occupants = occupants
         return _busy(load, occupants) if occupants else None
 
     def _keep(self, command: Command, result: Result, started: float, *, read: bool = False) -> Result:
         if not result.started:
-            result = replace(result, command=command.script, started=started, received=time.time())
+            stamp = self._settings.stamp
+            result = replace(result, command=command.script, started=started, received=time.time(), thresholds=stamp)
+        elif command.script and not self._is_current(command, result):  # A saved run has answered.
+            cause = f"{command.tool} was run with other settings than the thresholds now give it: test the node again"
+            self._coordinator.record(self.name, command.key, result)
+            return failed("not-run", cause)
         if result.failure != "stopped":
             (self._coordinator.record_read if read else self._coordinator.record)(self.name, command.key, result)
         return result
+
+
+def _essence(command: Command) -> tuple[str, str]:
+    return command.script, command.stdin
 
 
 def _busy(load: Command, occupants: Sequence[str]) -> Result:

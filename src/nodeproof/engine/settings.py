@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 
-from nodeproof.engine.manifest import Inherited
+from nodeproof.engine.manifest import Inherited, stamp_of
 from nodeproof.engine.sources import Source
 from nodeproof.fleet import waivers
 from nodeproof.fleet.gate import Gate
@@ -28,6 +29,12 @@ class Settings:
     instance_type: str
     gate: Gate
     inherited: Inherited = field(default_factory=Inherited)
+    earlier_thresholds: dict[str, str] = field(default_factory=dict)
+    """The site's other files by which some of its evidence may have been gathered, by their stamp."""
+    earlier_layers: dict[str, Layers] = field(default_factory=dict)
+    earlier_checks: dict[str, frozenset[str]] = field(default_factory=dict)
+    """For each node that an earlier run tested, and this one does not: the checks that it had."""
+    required: frozenset[str] = frozenset()
     own_job: str = ""
     """The Slurm allocation that nodeproof runs in."""
     longest_command: float = 0
@@ -37,6 +44,10 @@ class Settings:
     ec2_status: bool = False
     preflight_only: bool = False
     max_failures: int = 0
+
+    @cached_property
+    def stamp(self) -> str:
+        return stamp_of(self.site_thresholds)
 
     @property
     def day(self) -> date:

@@ -1,15 +1,40 @@
-"""The one function from findings to verdicts."""
+"""The one function from findings to verdicts. Every step that amends a verdict is listed in it, in order."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timezone
 
-from nodeproof.fleet import limits, outliers, shared, waivers, whole
+from msgspec.structs import replace
+
+from nodeproof.fleet import (
+    carry_over,
+    coverage,
+    guesses,
+    limits,
+    outliers,
+    records,
+    recurrence,
+    shared,
+    stand_ins,
+    traits,
+    waivers,
+    whole,
+)
 from nodeproof.hardware.base import Host
 from nodeproof.model.finding import Finding
-from nodeproof.model.record import Cause, Gap, Machine, NodeRecord, Outcome, Test
+from nodeproof.model.record import Attempt, Cause, NodeRecord, Outcome, PastRecord, Test
 from nodeproof.model.verdict import Verdict, worst
+
+
+@dataclass(frozen=True)
+class Past:
+    """What earlier runs made of the nodes, by name, oldest first."""
+
+    attempts: Mapping[str, Sequence[Attempt]] = field(default_factory=dict)
+    """From the runs that this one retests."""
+    history: Mapping[str, Sequence[PastRecord]] = field(default_factory=dict)
+    now: float = 0
 
 
 @dataclass(frozen=True)
@@ -26,87 +51,95 @@ class Judgement:
 
 
 def judge(
-    hosts: Sequence[Host], outcomes: Sequence[Outcome], *, final: bool, stopped: str = "", day: date | None = None
+    hosts: Sequence[Host],
+    outcomes: Sequence[Outcome],
+    *,
+    final: bool,
+    stopped: str = "",
+    day: date | None = None,
+    pending: Sequence[Test] = (),
+    past: Past | None = None,
 ) -> Judgement:
-    """At a barrier (not `final`), a node is not yet faulted for the checks that it has not had.
+    """At a barrier (not `final`), a node is not yet faulted for the tests that are `pending`.
 
     `day` decides which waivers hold. By default it is today, in UTC.
     """
-    day = day or datetime.now(timezone.utc).date()
-    named = {host.name: host for host in hosts}
-    position = {host.name: number for number, host in enumerate(hosts)}
-    ordered = sorted(outcomes, key=lambda outcome: position.get(outcome.test.node, len(hosts)))
-    limited = [_limited(named, outcome) for outcome in ordered]
-    judged, causes = shared.explain(named, outliers.mark(named, limited))
+    day, past = day or datetime.now(timezone.utc).date(), past or Past()
+    named = _with_groups(hosts, outcomes)
+    position = {name: number for number, name in enumerate(named)}
+    judged = sorted(outcomes, key=lambda outcome: position.get(outcome.test.node, len(hosts)))
+
+    # Each outcome by itself, then among like nodes.
+    judged = [_against_thresholds(named, outcome) for outcome in judged]
+    judged = stand_ins.apply(named, judged, pending)
+    judged = traits.compare(named, judged)
+    judged = outliers.mark(named, judged)
+    judged, causes = shared.explain(named, judged)
+
     by_node: dict[str, list[Outcome]] = defaultdict(list)
     for outcome in judged:
         by_node[outcome.test.node].append(outcome)
     whole_fleet = [whole.spread(outcome, list(position), causes) for outcome in by_node[""]]
+    falls = recurrence.falls(named, by_node, past.history)
+
+    # Each node as a whole.
     nodes, reported = [], []
-    for host in hosts:
-        own = [waivers.apply(host, outcome, day) for outcome in by_node[host.name]]
-        common = [views[host.name] for _, views in whole_fleet if host.name in views]
-        if gap := _gap(host, own + common, final, stopped):
-            own.append(gap)
+    for name, host in named.items():
+        common = [views[name] for _, views in whole_fleet if name in views]
+        own, machine = by_node[name], records.machine(host, by_node[name])
+        attempts = [a for a in past.attempts.get(name, ()) if a.instance_id in ("", machine.instance_id)]
+        history = past.history.get(name, ())
+        earlier = [*recurrence.attempts(machine, history), *attempts]
+        own = coverage.apply(host, own, earlier)
+        if earlier:
+            own += carry_over.outcomes(records.node(host, own + common), earlier, retest=bool(attempts))
+        own = [waivers.apply(host, outcome, day) for outcome in own]
+        own += _unproven(host, own + common, final, stopped)
+        own = recurrence.apply(machine, own, history, falls[name], past.now)
         reported += own
-        metrics = (metric for outcome in own + common for metric in outcome.metrics)
-        notes = [] if host.unreachable else [*limits.notes(host.thresholds, metrics), *waivers.notes(host, own, day)]
-        nodes.append(_record(host, own + common, notes))
+        node = records.node(host, own + common, day)
+        nodes.append(replace(node, inventory=coverage.inventory(host, earlier)))
     return Judgement(nodes, reported + [outcome for outcome, _ in whole_fleet], causes)
 
 
-def _limited(hosts: Mapping[str, Host], outcome: Outcome) -> Outcome:
+def _with_groups(hosts: Sequence[Host], outcomes: Sequence[Outcome]) -> dict[str, Host]:
+    """By name, each also in the groups that its checks found it in."""
+    named = {host.name: host for host in hosts}
+    for outcome in outcomes:
+        if outcome.groups and (host := named.get(outcome.test.node)):
+            groups = tuple(dict.fromkeys([*host.target.groups, *outcome.groups]))
+            named[host.name] = replace(host, target=replace(host.target, groups=groups))
+    return named
+
+
+def _against_thresholds(hosts: Mapping[str, Host], outcome: Outcome) -> Outcome:
     """A test of the whole fleet is held to its nodes' limits if they all have the same."""
     nodes = [outcome.test.node] if outcome.test.node else outcome.covers
-    thresholds = [hosts[name].thresholds for name in nodes if outcome.metrics]
-    if not thresholds or any(other.metrics != thresholds[0].metrics for other in thresholds[1:]):
+    if not nodes or not (outcome.metrics or outcome.findings):
         return outcome
-    return limits.apply(thresholds[0], outcome)
+    thresholds = hosts[nodes[0]].thresholds
+    if all(hosts[name].thresholds.metrics == thresholds.metrics for name in nodes[1:]):
+        outcome = limits.apply(thresholds, outcome)
+    return guesses.apply(thresholds, outcome)
 
 
-def _gap(host: Host, outcomes: list[Outcome], final: bool, stopped: str) -> Outcome | None:
+def _unproven(host: Host, outcomes: list[Outcome], final: bool, stopped: str) -> list[Outcome]:
     """Why a node with no finding against it still cannot be accepted."""
     if not worst(outcome.verdict for outcome in outcomes).accepted:
-        return None
+        return []
     withheld = [outcome.test.check for outcome in outcomes if outcome.status == "withheld"]
+    code = "untested.no-check"
     if host.unreachable:
-        message = host.unreachable
+        code, message = "node.unreachable", host.unreachable
     elif withheld:
-        message = f"{', '.join(withheld)} did not run on it: test it again"
+        code, message = "untested.withheld", f"{', '.join(withheld)} did not run on it: test it again"
     elif not final or any(outcome.status == "ran" for outcome in outcomes):
-        return None
+        return []
     elif stopped:
         message = f"no check ran on it: {stopped}"
     elif host.from_file:
         message = "the file is empty, or is not output that nodeproof can judge"
     else:
         message = "no check ran on it: none of those selected applies to this node"
-    finding = Finding(check="tested", verdict=Verdict.INCONCLUSIVE, message=message)
-    return Outcome(test=Test(f"nodeproof::tested[{host.name}]", "tested", host.name), findings=(finding,))
-
-
-def _record(host: Host, outcomes: list[Outcome], notes: list[Finding]) -> NodeRecord:
-    findings = sorted((f for outcome in outcomes for f in outcome.findings), key=lambda f: -f.verdict.rank)
-    verdict = worst(finding.verdict for finding in findings)
-    checks: dict[str, str] = {}
-    for outcome in sorted(outcomes, key=lambda outcome: (outcome.status != "skipped", outcome.verdict)):
-        ran = outcome.status in ("ran", "unfinished")
-        checks[outcome.test.check] = outcome.verdict.value if ran else outcome.status
-    identity = host.identity
-    return NodeRecord(
-        name=host.name,
-        verdict=verdict,
-        accepted=verdict.accepted,
-        instance_type=host.instance_type,
-        instance_id=host.identity.instance_id,
-        boot_id=host.identity.boot_id,
-        groups=tuple(dict.fromkeys([*host.target.groups, *(group for o in outcomes for group in o.groups)])),
-        versions={what: version for outcome in outcomes for what, version in outcome.versions},
-        checks={outcome.test.check: checks[outcome.test.check] for outcome in outcomes},
-        findings=(*findings, *notes),
-        metrics=tuple(metric for outcome in outcomes for metric in outcome.metrics),
-        untested=tuple(Gap(outcome.test.check, reason) for outcome in outcomes for reason in outcome.untested),
-        skipped={outcome.test.check: outcome.reason for outcome in outcomes if outcome.status == "skipped"},
-        machine=Machine(maker=identity.maker, model=identity.product, serial=identity.serial, bios=identity.bios),
-        location=next((outcome.location for outcome in outcomes if outcome.location), ""),
-    )
+    finding = Finding(check="tested", verdict=Verdict.INCONCLUSIVE, code=code, kind="untested", message=message)
+    return [Outcome(test=Test.of_judge("tested", host.name), findings=(finding,))]

@@ -38,7 +38,7 @@ def notes(thresholds: Thresholds, metrics: Iterable[Metric]) -> list[Finding]:
         return []
     hint = nearest(unused[0], measured - thresholds.metrics.keys()) if len(unused) == 1 else ""
     message = one_line(f"no check of this run measured what these limits are for: {', '.join(unused)}{hint}", 1000)
-    return [Finding(check="limits", verdict=Verdict.HEALTHY, message=message)]
+    return [Finding(check="limits", verdict=Verdict.HEALTHY, code="limit.unused", message=message)]
 
 
 def _keys(metric: Metric) -> tuple[str, str]:
@@ -49,7 +49,9 @@ def _hold(thresholds: Thresholds, name: str, check: str, metric: Metric) -> tupl
     key, limit = f"metrics.{name}", thresholds.metrics[name]
     if limit.unit != metric.unit:
         message = one_line(f"{metric.name} is measured in {metric.unit}, but its limit is in {limit.unit}: correct it")
-        return metric, Finding(check=check, verdict=Verdict.INCONCLUSIVE, message=message)
+        return metric, Finding(
+            check=check, verdict=Verdict.INCONCLUSIVE, code="untested.unit", kind="untested", message=message
+        )
     low = limit.floor is not None and metric.value < limit.floor
     high = limit.ceiling is not None and metric.value > limit.ceiling
     if not (low or high):
@@ -64,9 +66,10 @@ def _hold(thresholds: Thresholds, name: str, check: str, metric: Metric) -> tupl
     )
     return replace(metric, limit=bound), Finding(
         check=check,
-        verdict=Verdict.MONITOR if limit.guess else Verdict(limit.verdict),
+        verdict=Verdict(limit.verdict),
+        code=f"limit.{metric.name}",
         component=metric.component,
-        message=f"{message}; {key} is only a guess" if limit.guess else message,
+        message=message,
         threshold=key,
         measured=metric.value,
         expected=bound,

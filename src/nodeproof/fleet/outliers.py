@@ -14,14 +14,14 @@ from nodeproof.model.finding import Finding
 from nodeproof.model.record import Metric, Outcome
 from nodeproof.model.verdict import Verdict
 
-PREFIX = "peers:"
-"""An outlier's `threshold` is this and the metric's name."""
+CODE = "outlier."
+"""An outlier's code is this and the metric's name."""
 
 _LARGE_GROUP = 0.25
 """A group with this share of the nodes moves their median and widens their spread, and so can hide itself."""
 
 
-class Series(NamedTuple):
+class Figure(NamedTuple):
     """Measurements that can be compared."""
 
     kind: str
@@ -31,30 +31,30 @@ class Series(NamedTuple):
     better: str
 
     @classmethod
-    def of(cls, host: Host, check: str, metric: Metric) -> "Series":
+    def of(cls, host: Host, check: str, metric: Metric) -> "Figure":
         return cls(host.kind, check, metric.name, metric.unit, metric.better)
 
 
-def readings(hosts: Mapping[str, Host], outcomes: Iterable[Outcome]) -> dict[Series, list[Reading]]:
+def readings(hosts: Mapping[str, Host], outcomes: Iterable[Outcome]) -> dict[Figure, list[Reading]]:
     """Of a figure that a node gave several times, the best counts: the others may be a partner's doing."""
-    best: dict[Series, dict[tuple[str, str], Reading]] = defaultdict(dict)
+    best: dict[Figure, dict[tuple[str, str], Reading]] = defaultdict(dict)
     for outcome in outcomes:
         node = outcome.test.node
         for metric in outcome.metrics if node and outcome.status == "ran" else ():
-            seen, sign = best[Series.of(hosts[node], outcome.test.check, metric)], _sign(metric)
+            seen, sign = best[Figure.of(hosts[node], outcome.test.check, metric)], _sign(metric)
             earlier = seen.get((node, metric.component))
             if not earlier or sign * metric.value > sign * earlier.metric.value:
                 seen[node, metric.component] = Reading(node, metric)
-    return {series: list(seen.values()) for series, seen in best.items()}
+    return {figure: list(seen.values()) for figure, seen in best.items()}
 
 
 def mark(hosts: Mapping[str, Host], outcomes: Sequence[Outcome]) -> list[Outcome]:
     """The outcomes, with a `monitor` finding for each metric that is an outlier among like nodes."""
     strays: dict[tuple[str, str], dict[Metric, Norm]] = defaultdict(dict)
-    for series, found in readings(hosts, outcomes).items():
-        if series.better:
+    for figure, found in readings(hosts, outcomes).items():
+        if figure.better:
             for (node, metric), norm in (_strays(hosts, found, found) | _stray_groups(hosts, found)).items():
-                strays[node, series.check][metric] = norm
+                strays[node, figure.check][metric] = norm
     marked = []
     for outcome in outcomes:
         own = strays.get((outcome.test.node, outcome.test.check), {})
@@ -75,7 +75,9 @@ def faults(finding: Finding, metric: Metric) -> bool:
         return True
     if metric.limit is not None:
         return _sign(metric) * metric.value < _sign(metric) * metric.limit
-    return bool(finding.threshold) and finding.measured is None  # A failed assert does not say what it measured.
+    return (
+        finding.kind == "limit" and bool(finding.threshold) and finding.measured is None
+    )  # A failed assert does not say what it measured.
 
 
 def _strays(hosts: Mapping[str, Host], judged: Sequence[Reading], peers: Sequence[Reading]) -> dict[Reading, Norm]:
@@ -84,7 +86,9 @@ def _strays(hosts: Mapping[str, Host], judged: Sequence[Reading], peers: Sequenc
         rules, norm = hosts[reading.node].thresholds.peers, norms.of(reading.metric.component)
         if not norm or len(peers) < rules.fewest:
             continue
-        if norm.shortfall(reading.metric) > norm.tolerance(rules.deviations, rules.margin):
+        if norm.shortfall(reading.metric) > norm.tolerance(
+            rules.deviations, max(rules.margin, reading.metric.margin or 0)
+        ):
             found[reading] = norm
     return found
 
@@ -106,12 +110,13 @@ def _finding(check: str, metric: Metric, norm: Norm) -> Finding:
     return Finding(
         check=check,
         verdict=Verdict.MONITOR,
+        code=CODE + metric.name,
         component=metric.component,
         message=(
             f"{metric.name} is {metric.value:g} {metric.unit}, {norm.shortfall(metric) / abs(norm.median):.0%} "
             f"{side} the median of {norm.nodes} like nodes, {norm.median:g} {metric.unit}"
         ),
-        threshold=PREFIX + metric.name,
+        threshold=f"peers:{metric.name}",
         measured=metric.value,
         expected=norm.median,
     )

@@ -1,15 +1,16 @@
 """What a machine's earlier runs add to its verdict."""
 
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from nodeproof.fleet import records
+from nodeproof.hardware.base import Host
 from nodeproof.model.finding import Finding
-from nodeproof.model.record import Metric, NodeRecord, Outcome, Sighting, Test
-from nodeproof.model.verdict import Verdict, worst
+from nodeproof.model.record import Attempt, Metric, NodeRecord, Outcome, PastRecord, Test
+from nodeproof.model.verdict import Verdict
 
 _DAY = 86400
 WINDOW = 30 * _DAY
@@ -22,29 +23,30 @@ _FALL_IN_SPREADS = 6
 _CHECK = "history"
 
 
-def reconsider(
-    nodes: Sequence[NodeRecord], outcomes: Sequence[Outcome], past: Mapping[str, Sequence[Sighting]], now: float
-) -> tuple[list[NodeRecord], list[Outcome]]:
-    """`past` holds, oldest first, the sightings of each node's instance and of the parts in it."""
-    own = {node.name: [s for s in past.get(node.name, ()) if same_machine(s.node, node)] for node in nodes}
-    falls = _falls(nodes, own)
-    escalated: dict[tuple[str, Finding], Finding] = {}
-    amended, added = [], []
-    for node in nodes:
-        for finding in node.findings:
-            if finding.verdict == Verdict.REBOOT and (why := _recurs(finding, node, own[node.name], now)):
-                message = f"{finding.message}; {why}"
-                escalated[node.name, finding] = replace(finding, verdict=Verdict.REPLACE, message=message)
-        new = (*_same_board(node, past.get(node.name, ())), *falls[node.name])
-        if new:
-            added.append(Outcome(test=Test(f"nodeproof::{_CHECK}[{node.name}]", _CHECK, node.name), findings=new))
-        amended.append(_amended(node, [escalated.get((node.name, f), f) for f in (*node.findings, *new)]))
-    if escalated:
-        outcomes = [
-            replace(outcome, findings=tuple(escalated.get((outcome.test.node, f), f) for f in outcome.findings))
-            for outcome in outcomes
-        ]
-    return amended, [*outcomes, *added]
+def attempts(node: NodeRecord, history: Sequence[PastRecord]) -> list[Attempt]:
+    """`history` holds, oldest first, the records of the node's instance and of the parts in it."""
+    return [p.node.as_attempt(p.run) for p in _own(node, history) if p.node.instance_type == node.instance_type]
+
+
+def apply(
+    node: NodeRecord, outcomes: list[Outcome], history: Sequence[PastRecord], fallen: Sequence[Finding], now: float
+) -> list[Outcome]:
+    if not history:
+        return outcomes
+    own = _own(node, history)
+
+    def escalated(finding: Finding) -> Finding:
+        why = _recurs(finding, node, own, now) if finding.verdict == Verdict.REBOOT else ""
+        return replace(finding, verdict=Verdict.REPLACE, message=f"{finding.message}; {why}") if why else finding
+
+    amended = [replace(outcome, findings=tuple(map(escalated, outcome.findings))) for outcome in outcomes]
+    if new := (*_same_board(node, history), *fallen):
+        amended.append(Outcome(test=Test.of_judge(_CHECK, node.name), findings=new))
+    return amended
+
+
+def _own(node: NodeRecord, history: Sequence[PastRecord]) -> list[PastRecord]:
+    return [past for past in history if same_machine(past.node, node)]
 
 
 def serials(node: NodeRecord) -> set[str]:
@@ -59,33 +61,18 @@ def same_machine(one: NodeRecord, other: NodeRecord) -> bool:
     return bool(one.instance_id) and one.instance_id == other.instance_id
 
 
-def _amended(node: NodeRecord, findings: list[Finding]) -> NodeRecord:
-    if tuple(findings) == node.findings:
-        return node
-    changed = {finding.check for finding in findings if finding not in node.findings}
-    checks = {check: worst(f.verdict for f in findings if f.check == check).value for check in changed}
-    ordered = tuple(sorted(findings, key=lambda finding: -finding.verdict.rank))
-    return replace(node, findings=ordered, verdict=ordered[0].verdict, checks=node.checks | checks)
-
-
-def _fault(finding: Finding) -> tuple[str, ...]:
-    """The same for the same fault, whatever its counts and ages."""
-    code = re.search(r"\bS?Xid \d+", finding.message)
-    return finding.check, finding.component, finding.threshold, code[0] if code else ""
-
-
-def _recurs(finding: Finding, node: NodeRecord, past: Sequence[Sighting], now: float) -> str:
-    def shows_it(sighting: Sighting) -> bool:
-        return any(f.verdict.condemns and _fault(f) == _fault(finding) for f in sighting.node.findings)
+def _recurs(finding: Finding, node: NodeRecord, past: Sequence[PastRecord], now: float) -> str:
+    def shows_it(earlier: PastRecord) -> bool:
+        return any(f.verdict.condemns and f.is_same_fault(finding) for f in earlier.node.findings)
 
     # A board that is new in the machine has no past, and one that has left it took its past along.
     past = [s for s in past if not _swapped(s.node, node)]
-    for sighting in reversed(past):
-        if now - sighting.time > _OUTLIVED_WITHIN:
+    for earlier in reversed(past):
+        if now - earlier.time > _OUTLIVED_WITHIN:
             break
-        if shows_it(sighting) and sighting.node.boot_id != node.boot_id:
-            return f"it has outlived a reboot (seen before in run {sighting.run})"
-        if not shows_it(sighting) and sighting.node.checks.get(finding.check) in ("healthy", "monitor"):
+        if shows_it(earlier) and earlier.node.boot_id != node.boot_id:
+            return f"it has outlived a reboot (seen before in run {earlier.run})"
+        if not shows_it(earlier) and earlier.node.checks.get(finding.check) in ("healthy", "monitor"):
             break
     recent = [s for s in past if s.node.boot_id != node.boot_id and now - s.time < WINDOW]
     boots = {s.node.boot_id: s.run for s in recent if s.node.verdict == Verdict.REBOOT}
@@ -98,27 +85,31 @@ def _swapped(before: NodeRecord, after: NodeRecord) -> bool:
     return bool(serials(before) and serials(after) - serials(before))
 
 
-def _same_board(node: NodeRecord, past: Sequence[Sighting]) -> Iterator[Finding]:
-    for sighting in reversed(past):
-        before = sighting.node
+def _same_board(node: NodeRecord, past: Sequence[PastRecord]) -> Iterator[Finding]:
+    for earlier in reversed(past):
+        before = earlier.node
         if before.verdict != Verdict.REPLACE or before.instance_id == node.instance_id:
             continue
         blamed = {finding.component for finding in before.findings if finding.verdict == Verdict.REPLACE}
         suspects = {part.serial for part in before.parts if part.component in blamed} or serials(before)
         if back := suspects & serials(node):
             message = (
-                f"this is no new board: run {sighting.run} said to replace it, as {before.instance_id or before.name} "
+                f"this is no new board: run {earlier.run} said to replace it, as {before.instance_id or before.name} "
                 f"({before.findings[0].text}), and serial {min(back)} is here again"
             )
-            yield Finding(check=_CHECK, verdict=Verdict.MONITOR, message=message)
+            yield Finding(check=_CHECK, verdict=Verdict.MONITOR, code="history.same-board", message=message)
             return
 
 
-def _falls(nodes: Sequence[NodeRecord], past: Mapping[str, Sequence[Sighting]]) -> dict[str, list[Finding]]:
+def falls(
+    hosts: Mapping[str, Host], outcomes: Mapping[str, Sequence[Outcome]], history: Mapping[str, Sequence[PastRecord]]
+) -> dict[str, list[Finding]]:
+    """By node: the figures that have worsened since its last run, by more than those of the other nodes."""
     changes: dict[str, list[tuple[str, Metric, Metric, str, float]]] = defaultdict(list)
-    for node in nodes:
-        last = {(m.name, m.component, m.unit): (m, s.run) for s in past[node.name] for m in s.node.metrics}
-        for metric in node.metrics:
+    for node in (records.machine(host, outcomes[name]) for name, host in hosts.items() if name in history):
+        own = _own(node, history[node.name])
+        last = {(m.name, m.component, m.unit): (m, past.run) for past in own for m in past.node.metrics}
+        for metric in (metric for outcome in outcomes[node.name] for metric in outcome.metrics):
             before, run = last.get((metric.name, metric.component, metric.unit), (None, ""))
             if before and metric.better and before.value > 0 and metric.value > 0:
                 ratio = metric.value / before.value if metric.better == "higher" else before.value / metric.value
@@ -133,6 +124,7 @@ def _falls(nodes: Sequence[NodeRecord], past: Mapping[str, Sequence[Sighting]]) 
                 finding = Finding(
                     check=_CHECK,
                     verdict=Verdict.MONITOR,
+                    code=f"history.worse.{metric.name}",
                     component=metric.component,
                     message=f"{metric.name} has worsened from {before.value:g} to {metric.value:g} {metric.unit} "
                     f"since run {run}",

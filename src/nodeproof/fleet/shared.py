@@ -1,6 +1,5 @@
 """Common causes. Hardware fails a node at a time, so what like nodes or a whole group share has another cause."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 
 _FEWEST_NODES = 3
+_FEWEST_WRONG = 4
 _ALIKE = 0.1
 """A miss within this share of the usual miss is like it. Counts get no such margin."""
 _FAR = 6
@@ -36,8 +36,8 @@ class _Shared:
     summary: str
     remark: str
     """Added to each finding."""
-    mildened: bool = True
-    """Whether the findings stop blaming their nodes' hardware."""
+    at_most: Verdict = Verdict.INCONCLUSIVE
+    """The worst verdict that its findings keep."""
 
 
 def explain(hosts: Mapping[str, Host], outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Cause]]:
@@ -45,69 +45,98 @@ def explain(hosts: Mapping[str, Host], outcomes: Sequence[Outcome]) -> tuple[lis
     ran = [outcome for outcome in outcomes if outcome.test.node and outcome.status == "ran"]
     causes: list[Cause] = []
     amended: dict[tuple[str, Finding], Finding] = {}
-    for shared in (*_shared_misses(hosts, ran), *_shared_events(hosts, ran)):
-        example = next(iter(shared.findings.values()))[0]
-        message = f"{shared.summary}. For example: {example.message}"
-        causes.append(Cause(id=len(causes) + 1, check=example.check, message=message, nodes=tuple(shared.findings)))
-        for node, found in shared.findings.items():
+    for shared in (*_among_like_nodes(hosts, ran), *_shared_events(hosts, ran), *_unreachable(hosts, ran)):
+        left = {n: new for n, own in shared.findings.items() if (new := [f for f in own if (n, f) not in amended])}
+        if not left:
+            continue
+        example, cause = next(iter(left.values()))[0], None
+        if len(left) > 1 or shared.at_most != Verdict.MONITOR:  # A lone node's setting is no common cause.
+            cause, message = len(causes) + 1, f"{shared.summary}. For example: {example.message}"
+            causes.append(Cause(id=cause, check=example.check, message=message, nodes=tuple(left)))
+        for node, found in left.items():
             for f in found:
-                verdict = min(f.verdict, Verdict.INCONCLUSIVE) if shared.mildened else f.verdict
-                message = f"{f.message}; {shared.remark}"
-                amended[node, f] = replace(f, verdict=verdict, message=message, cause=len(causes))
+                message = f"{f.message}; {shared.remark}" if shared.remark else f.message
+                amended[node, f] = replace(f, verdict=min(f.verdict, shared.at_most), message=message, cause=cause)
     return [
         replace(o, findings=tuple(amended.get((o.test.node, f), f) for f in o.findings)) if o.findings else o
         for o in outcomes
     ], causes
 
 
-def _shared_misses(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterator[_Shared]:
+def _among_like_nodes(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterator[_Shared]:
     measured: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
-    missed: dict[tuple[str, str, str], _Misses] = defaultdict(lambda: defaultdict(list))
+    found: dict[tuple[str, str, str, str, str], _Misses] = defaultdict(lambda: defaultdict(list))
     for outcome in ran:
         node, check = outcome.test.node, outcome.test.check
-        if outcome.verdict != Verdict.INCONCLUSIVE or any(finding.threshold for finding in outcome.findings):
+        faults = [finding for finding in outcome.findings if finding.verdict != Verdict.HEALTHY]
+        if not faults or any(finding.kind != "untested" for finding in faults):
             measured[hosts[node].kind, check].append(outcome)
-        for finding in outcome.findings:
-            if finding.threshold and finding.verdict != Verdict.HEALTHY:
-                missed[hosts[node].kind, check, finding.threshold][node].append(finding)
-    for (kind, check, threshold), misses in missed.items():
-        # A group's own threshold can be wrong too, and only the nodes that are held to it can show that.
-        held: dict[str, set[str]] = defaultdict(set)
-        for outcome in measured[kind, check]:
-            held[repr(hosts[outcome.test.node].thresholds.value(threshold))].add(outcome.test.node)
-        for nodes in held.values():
-            while shared := _widest(hosts, misses, nodes, kind, threshold, len(measured[kind, check])):
-                yield shared
-                misses = _without(misses, shared.findings)
-        if ordinary := _ordinary(hosts, misses, measured[kind, check]):
-            among = sum(map(len, held.values()))
-            summary = (
-                f"{threshold} lies within the ordinary spread of {among} like nodes ({kind}), and {len(ordinary)} of "
-                "them fell on its wrong side, so the threshold is the likely cause, not their hardware"
-            )
-            yield _Shared(ordinary, summary, "like nodes measure about the same, so check the threshold")
+        for f in faults:
+            found[hosts[node].kind, check, f.kind, f.code, f.threshold][node].append(f)
+    for (like, check, kind, _, _), misses in found.items():
+        if kind == "limit":
+            yield from _shared_misses(hosts, misses, measured[like, check], like)
+        elif kind in ("setting", "wrong-data"):
+            count = len({outcome.test.node for outcome in measured[like, check]})
+            yield from (_shared_setting if kind == "setting" else _wrong_everywhere)(misses, count, like)
+
+
+def _shared_setting(found: _Misses, among: int, like: str) -> Iterator[_Shared]:
+    if len(found) * 2 > among:
+        summary = f"{len(found)} of {among} like nodes ({like}) are set up in a way that can slow a job"
+        remark = "most like nodes are set up the same" if among > 1 else ""
+        yield _Shared(_alike(found), summary, remark, Verdict.MONITOR)
+
+
+def _wrong_everywhere(found: _Misses, among: int, like: str) -> Iterator[_Shared]:
+    """One sound node shows that the test works, so then the others' wrong data is their own."""
+    if len(found) == among >= _FEWEST_WRONG:
+        summary = f"all {among} like nodes ({like}) gave wrong data, so their software is the likely cause"
+        yield _Shared(found, summary, "every like node shows the same, so check the driver and the test's version")
+
+
+def _shared_misses(
+    hosts: Mapping[str, Host], misses: _Misses, measured: Sequence[Outcome], like: str
+) -> Iterator[_Shared]:
+    example = next(iter(misses.values()))[0]
+    # A group's own threshold can be wrong too, and only the nodes that are held to it can show that.
+    held: dict[str, set[str]] = defaultdict(set)
+    for outcome in measured:
+        held[repr(hosts[outcome.test.node].thresholds.value(example.threshold))].add(outcome.test.node)
+    among = sum(map(len, held.values()))
+    for nodes in held.values():
+        while shared := _widest(hosts, misses, nodes, like, example, among):
+            yield shared
+            misses = _without(misses, shared.findings)
+    if example.threshold and (ordinary := _ordinary(hosts, misses, measured)):
+        summary = (
+            f"{example.threshold} lies within the ordinary spread of {among} like nodes ({like}), and {len(ordinary)} "
+            "of them fell on its wrong side, so the threshold is the likely cause, not their hardware"
+        )
+        yield _Shared(ordinary, summary, "like nodes measure about the same, so check the threshold")
 
 
 def _widest(
-    hosts: Mapping[str, Host], misses: _Misses, nodes: set[str], kind: str, threshold: str, like: int
+    hosts: Mapping[str, Host], misses: _Misses, nodes: set[str], like: str, example: Finding, among: int
 ) -> _Shared | None:
     """The whole fleet or the one group that explains the most misses. Of equals, the smallest."""
-    outlying = threshold.startswith(outliers.PREFIX)
-    what = f"lag in {threshold.removeprefix(outliers.PREFIX)}" if outlying else f"miss {threshold} in the same way"
+    outlying = example.code.startswith(outliers.CODE)
+    what = f"miss {example.threshold} in the same way" if example.threshold else f"fail {example.check} in the same way"
+    what = f"lag in {example.code.removeprefix(outliers.CODE)}" if outlying else what
     candidates: list[tuple[int, _Shared]] = []
     own = _among(misses, nodes)
-    most = like >= _FEWEST_NODES and len(own) * 2 > len(nodes)
+    most = among >= _FEWEST_NODES and len(own) * 2 > len(nodes)
     if not outlying and most and len(alike := _alike(own)) > 1:
         summary = (
-            f"{len(alike)} of {len(nodes)} like nodes ({kind}) {what}, so the set-up or the threshold is the likely "
+            f"{len(alike)} of {len(nodes)} like nodes ({like}) {what}, so the set-up or the threshold is the likely "
             "cause, not their hardware"
         )
         remark = "most like nodes show the same, so check the set-up and the threshold"
         candidates.append((len(nodes), _Shared(alike, summary, remark)))
-    for group, inside in groups.members(hosts, nodes).items():
+    for group, inside in groups.members(hosts, nodes).items() if len(own) > 1 else ():
         own = _among(misses, inside)
         if groups.is_whole(len(own), len(inside)) and len(alike := _alike(own)) > 1:
-            candidates.append((len(inside), _of_group(group, alike, len(inside), what, mildened=True)))
+            candidates.append((len(inside), _of_group(group, alike, len(inside), what, Verdict.INCONCLUSIVE)))
     return max(candidates, key=lambda one: (len(one[1].findings), -one[0]))[1] if candidates else None
 
 
@@ -147,7 +176,7 @@ def _ordinary(hosts: Mapping[str, Host], misses: _Misses, outcomes: Sequence[Out
     """The condemned figures that are like those of the nodes that passed: the limit cuts through their noise."""
     if not any(finding.verdict.condemns for found in misses.values() for finding in found):
         return {}
-    norms = {series: Norms(found) for series, found in outliers.readings(hosts, outcomes).items()}
+    norms = {figure: Norms(found) for figure, found in outliers.readings(hosts, outcomes).items()}
     ordinary: _Misses = defaultdict(list)
     for outcome in outcomes:
         node = outcome.test.node
@@ -156,7 +185,7 @@ def _ordinary(hosts: Mapping[str, Host], misses: _Misses, outcomes: Sequence[Out
                 continue
             same = [metric for metric in outcome.metrics if metric.value == finding.measured]
             for metric in [metric for metric in same if finding.component in ("", metric.component)][:1]:
-                norm = norms[outliers.Series.of(hosts[node], finding.check, metric)].of(metric.component)
+                norm = norms[outliers.Figure.of(hosts[node], finding.check, metric)].of(metric.component)
                 if norm and not norm.exact:
                     reach = min(_ORDINARY * norm.spread, _ORDINARY_AT_MOST * abs(norm.median))
                     if abs(metric.value - norm.median) <= reach:
@@ -171,8 +200,8 @@ def _shared_events(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterato
     for outcome in ran:
         tested[outcome.test.check].add(outcome.test.node)
         for finding in outcome.findings:
-            if not finding.threshold and finding.verdict != Verdict.HEALTHY:
-                seen[re.sub(r"\d+", "0", finding.message)][outcome.test.node].append(finding)
+            if finding.kind not in ("limit", "setting") and finding.verdict != Verdict.HEALTHY:
+                seen[finding.code or finding.check][outcome.test.node].append(finding)
     for events in seen.values():
         if not groups.is_whole(len(events), 0):
             continue
@@ -181,14 +210,25 @@ def _shared_events(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterato
         for group, inside in sorted(groups.members(hosts, nodes).items(), key=lambda item: -len(item[1])):
             own, elsewhere = _among(left, inside), len(events.keys() - inside)
             if groups.is_whole(len(own), len(inside)) and elsewhere * 2 < len(nodes) - len(inside):
-                yield _of_group(group, own, len(inside), "show the same", mildened=False)
+                yield _of_group(group, own, len(inside), "show the same", Verdict.REPLACE)
                 left = _without(left, own)
 
 
-def _of_group(group: str, findings: _Misses, size: int, what: str, *, mildened: bool) -> _Shared:
+def _unreachable(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterator[_Shared]:
+    """Nodes to which the way is barred at the same place, such as a jump host."""
+    barred: dict[str, _Misses] = defaultdict(lambda: defaultdict(list))
+    for outcome in ran:
+        if why := hosts[outcome.test.node].unreachable:
+            barred[why][outcome.test.node] += outcome.findings
+    for found in barred.values():
+        if len(found) > 1:
+            yield _Shared(found, f"{len(found)} nodes cannot be reached, for the same reason", "")
+
+
+def _of_group(group: str, findings: _Misses, size: int, what: str, at_most: Verdict) -> _Shared:
     name = one_line(group)
     summary = f"{len(findings)} of {size} nodes in {name} {what}, so {_GROUP_CAUSE} there is the likely cause"
-    return _Shared(findings, summary, f"most of {name} shows the same, so look for {_GROUP_CAUSE}", mildened)
+    return _Shared(findings, summary, f"most of {name} shows the same, so look for {_GROUP_CAUSE}", at_most)
 
 
 def _among(misses: _Misses, nodes: Collection[str]) -> _Misses:

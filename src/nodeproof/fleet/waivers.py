@@ -10,11 +10,13 @@ from nodeproof.hardware.base import Host
 from nodeproof.inventory import names
 from nodeproof.model.errors import BadInput, nearest
 from nodeproof.model.finding import Finding
-from nodeproof.model.record import Outcome
+from nodeproof.model.record import Outcome, Waived
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.file import File
 from nodeproof.thresholds.site import Waiver
+
+_NODE_LOST = ("node.unreachable", "untested.lost")
 
 
 def day_of(started: float) -> date:
@@ -32,55 +34,85 @@ def check_nodes(files: Iterable[File]) -> None:
 
 def condemns(host: Host, check: str, verdict: Verdict, day: date) -> bool:
     """Whether a check's own verdict keeps its node from further load."""
-    waiver = _waiver(host, check) if verdict.condemns else None
+    waiver = _waiver(host, check, untested=False) if verdict.condemns else None
     return verdict.condemns and not (waiver and day <= waiver.expires)
 
 
 def apply(host: Host, outcome: Outcome, day: date) -> Outcome:
-    waiver = _waiver(host, outcome.test.check) if outcome.findings else None
-    if not waiver or host.unreachable or outcome.status != "ran":
+    if not (outcome.findings and host.thresholds.waivers) or host.unreachable or outcome.status != "ran":
         return outcome
-    return replace(outcome, findings=tuple(_waived(finding, waiver, day) for finding in outcome.findings))
+    return replace(outcome, findings=tuple(_waived(host, finding, day) for finding in outcome.findings))
+
+
+def listed(host: Host, outcomes: Collection[Outcome], day: date) -> tuple[Waived, ...]:
+    """The node's waivers, for its record."""
+    return tuple(
+        Waived(
+            check=one_line(waiver.check),
+            reason=one_line(waiver.reason),
+            expires=str(waiver.expires),
+            used=day <= waiver.expires and not host.unreachable and _has_work(waiver, outcomes),
+            untested=waiver.untested,
+        )
+        for waiver in _in_force(host)
+    )
 
 
 def notes(host: Host, outcomes: Collection[Outcome], day: date) -> list[Finding]:
     """The node's waivers that had nothing to waive, so that stale and misspelt ones are seen."""
     found = []
-    for check in dict.fromkeys(waiver.check for waiver in host.thresholds.waivers):
-        waiver, own = _waiver(host, check), [outcome for outcome in outcomes if outcome.test.check == check]
-        if not waiver or any(outcome.verdict != Verdict.HEALTHY for outcome in own):
+    for waiver in _in_force(host):
+        own = [outcome for outcome in outcomes if outcome.test.check == waiver.check]
+        if any(outcome.verdict != Verdict.HEALTHY for outcome in own):
             continue
         if day > waiver.expires:
             message = _expired(waiver)
         elif any(outcome.status == "ran" for outcome in own):
             message = f"its waiver until {waiver.expires} was not needed ({one_line(waiver.reason)})"
         else:
-            hint = "" if own else nearest(check, {outcome.test.check for outcome in outcomes})
+            hint = "" if own else nearest(waiver.check, {outcome.test.check for outcome in outcomes})
             message = f"it has a waiver until {waiver.expires}, but no check of that name ran on it{hint}"
-        found.append(Finding(check=one_line(check), verdict=Verdict.HEALTHY, message=message))
+        found.append(
+            Finding(check=one_line(waiver.check), verdict=Verdict.HEALTHY, code="waiver.unused", message=message)
+        )
     return found
 
 
-def _waived(finding: Finding, waiver: Waiver, day: date) -> Finding:
-    if finding.verdict == Verdict.HEALTHY:
+def _has_work(waiver: Waiver, outcomes: Collection[Outcome]) -> bool:
+    findings = (f for o in outcomes if o.test.check == waiver.check for f in o.findings if f.verdict != Verdict.HEALTHY)
+    return any((f.kind == "untested") == waiver.untested and f.code not in _NODE_LOST for f in findings)
+
+
+def _waived(host: Host, finding: Finding, day: date) -> Finding:
+    untested = finding.kind == "untested"
+    if finding.verdict == Verdict.HEALTHY or finding.code in _NODE_LOST:
         return finding
-    if day > waiver.expires:
+    waiver = _waiver(host, finding.check, untested=untested)
+    if waiver and day <= waiver.expires:
+        terms = f"waived until {waiver.expires} ({one_line(waiver.reason)}), else {finding.verdict}"
+        return replace(finding, verdict=Verdict.MONITOR, message=f"{terms}: {finding.message}", cause=None)
+    if waiver:
         return replace(finding, message=f"{finding.message}; {_expired(waiver)}")
-    # An inconclusive finding that names no threshold means that nothing was measured.
-    if finding.verdict == Verdict.INCONCLUSIVE and not finding.threshold:
-        return replace(finding, message=f"{finding.message}; its waiver does not cover what could not be tested")
-    message = f"waived until {waiver.expires} ({one_line(waiver.reason)}), else {finding.verdict}: {finding.message}"
-    return replace(finding, verdict=Verdict.MONITOR, message=message, cause=None)
+    if untested and _waiver(host, finding.check, untested=False):
+        remark = "its waiver does not cover what could not be tested, which takes untested = true"
+        return replace(finding, message=f"{finding.message}; {remark}")
+    return finding
+
+
+def _in_force(host: Host) -> list[Waiver]:
+    kinds = dict.fromkeys((waiver.check, waiver.untested) for waiver in host.thresholds.waivers)
+    return [waiver for check, untested in kinds if (waiver := _waiver(host, check, untested=untested))]
 
 
 def _expired(waiver: Waiver) -> str:
     return f"its waiver expired on {waiver.expires} ({one_line(waiver.reason)})"
 
 
-def _waiver(host: Host, check: str) -> Waiver | None:
+def _waiver(host: Host, check: str, *, untested: bool) -> Waiver | None:
     """Of those for this node and check, the one that lasts longest."""
     known_as = {"*", host.name, host.target.host, *(f"@{group}" for group in host.target.groups)}
-    own = [w for w in host.thresholds.waivers if w.check == check and not known_as.isdisjoint(_listed(w.nodes)[0])]
+    like = (waiver for waiver in host.thresholds.waivers if (waiver.check, waiver.untested) == (check, untested))
+    own = [waiver for waiver in like if not known_as.isdisjoint(_listed(waiver.nodes)[0])]
     return max(own, key=lambda waiver: waiver.expires, default=None)
 
 

@@ -20,6 +20,8 @@ from nodeproof.thresholds.schema import Thresholds
 Facts = TypeVar("Facts")
 
 HARDWARE = ("gpu", "nvlink", "efa", "infiniband", "neuron", "ec2")
+SITE_KEY = "probe:"
+"""Starts the key of a site's own probe."""
 AFTER_LOAD = "@after-load"
 """Ends the key of a read that follows load."""
 EARLIER = "@earlier"
@@ -54,6 +56,10 @@ class Host(Struct, frozen=True, kw_only=True):
     """It is a file of saved output, which shows only part of a node and nothing of its identity."""
     required: frozenset[str] = frozenset()
     """The vendors' tools for which no built-in test may stand in."""
+    partner: Identity | None = None
+    """Another like node, for the preflight to try what needs two."""
+    earlier: "dict[str, Host]" = {}
+    """The same node under the other thresholds that its saved evidence was gathered by, by their stamp."""
     watched: bool = False
     """`watch` reads it again and again. It gets no load, and its counters are judged by their rise alone."""
 
@@ -113,9 +119,17 @@ def completed(result: Result) -> Result:
 
 def undisturbed(result: Result) -> Result:
     """As `completed`, for a site's command: one that somebody ended, or that ran out of memory, has tested nothing."""
-    if name := _ENDED_FROM_OUTSIDE.get(completed(result).exit_code):
-        raise Untested(f"the command was ended by {name} (exit {result.exit_code})")
+    if not _fell_back(result) and (name := _ENDED_FROM_OUTSIDE.get(completed(result).exit_code)):
+        raise Untested(f"the command was ended by {name} (exit {result.exit_code})", code="untested.killed")
     return result
+
+
+def _fell_back(result: Result) -> bool:
+    """Whether it succeeded, and all that could not be run is followed by `||` and something to run instead."""
+    if result.failure or result.exit_code or not result.stdout.strip():
+        return False
+    refused = (re.escape(refusal["name"] or "sudo") for refusal in _NOT_RUN.finditer(result.stderr))
+    return all(re.search(rf"(?<![\w.-]){name}(?![\w.-])[^|;\n]*\|\|", result.command) for name in refused)
 
 
 def unreadable(tool: str, result: Result) -> Untested:

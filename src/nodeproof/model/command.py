@@ -63,6 +63,8 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Set if the command did not run to its own end."""
     cause: str = ""
     """The failure in words."""
+    thresholds: str = ""
+    """The stamp of the site's thresholds from which its command was made."""
     excerpt: bool = False
     """It is text that somebody saved. It has no exit status, and may be part of the output, or hold other output."""
 

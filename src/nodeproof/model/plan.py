@@ -2,15 +2,31 @@
 
 from dataclasses import dataclass, field
 
-from nodeproof.model.record import Test
+from nodeproof.model.command import Need
+from nodeproof.model.record import Gap, Test
+
+
+@dataclass(frozen=True)
+class Lack:
+    node: str
+    need: Need
+    tests: tuple[Test, ...]
+    """Those that need it."""
 
 
 @dataclass
 class Plan:
     tests: list[Test] = field(default_factory=list)
     deselected: int = 0
+    left_out: list[Gap] = field(default_factory=list)
+    """The checks that belong to a higher level."""
+    skipped_files: list[Gap] = field(default_factory=list)
+    """Files of checks that skipped themselves whole."""
     errors: list[str] = field(default_factory=list)
     """Files of checks that could not be collected."""
+    lacks: list[Lack] = field(default_factory=list)
+    stand_ins: dict[str, list[str]] = field(default_factory=dict)
+    """By node: the tools that it lacks and can do without."""
     obstacles: dict[str, list[str]] = field(default_factory=dict)
     """By node: the tools and rights that it lacks, and whether it is busy."""
     seconds: float = 0

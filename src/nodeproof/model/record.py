@@ -21,6 +21,8 @@ class Metric(Struct, frozen=True, kw_only=True):
     """Which way is good. Only a metric that says so is compared across like nodes."""
     limit: float | None = None
     """The floor or ceiling that it was held against. None if it is compared with peers only."""
+    margin: float | None = None
+    """In percent: how much healthy parts differ in it, if that is more than `peers.margin`."""
 
 
 class Series(Struct, frozen=True, kw_only=True):
@@ -49,6 +51,8 @@ class Trait(Struct, frozen=True, kw_only=True):
     part: Part | None = None
     verdict: Verdict
     fix: str = ""
+    least: bool = False
+    """It is a number, and only a lower one than theirs is a fault."""
 
 
 class Test(Struct, frozen=True):
@@ -64,6 +68,11 @@ class Test(Struct, frozen=True):
     tool: str = ""
     """The vendor's tool that it needs, if a built-in test can stand in for it."""
     stands_in_for: tuple[str, ...] = ()
+
+    @classmethod
+    def of_judge(cls, check: str, node: str) -> "Test":
+        """For what no check found, but the judge itself."""
+        return cls(f"nodeproof::{check}[{node}]", check, node)
 
 
 Status = Literal["ran", "skipped", "withheld", "unfinished"]
@@ -84,6 +93,13 @@ class Outcome(Struct, frozen=True, kw_only=True):
     examined: tuple[Part, ...] = ()
     untested: tuple[str, ...] = ()
     """What it left out, and why."""
+    incomplete: bool = False
+    """It left out a part that another finding accounts for."""
+    stood_in: tuple[str, ...] = ()
+    """The built-in checks that stood in for its missing tool."""
+    newer: bool = False
+    """It did not run, because it is newer than the run whose evidence is judged."""
+    series: tuple[Series, ...] = ()
     traits: tuple[Trait, ...] = ()
     location: str = ""
     groups: tuple[str, ...] = ()
@@ -102,7 +118,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
     @property
     def verdict(self) -> Verdict:
-        return worst(finding.verdict for finding in self.findings)
+        return worst(finding.verdict for finding in self.findings) if self.findings else Verdict.HEALTHY
 
 
 class Cause(Struct, frozen=True, kw_only=True):
@@ -121,6 +137,19 @@ class Attempt(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     instance_id: str
     findings: tuple[Finding, ...]
+    boot_id: str = ""
+    inventory: dict[str, int] = {}
+
+
+class Waived(Struct, frozen=True, kw_only=True):
+    """A waiver that names a node."""
+
+    check: str
+    reason: str
+    expires: str
+    used: bool
+    untested: bool = False
+    """It is for a check that could not run."""
 
 
 class Machine(Struct, frozen=True, kw_only=True):
@@ -147,10 +176,17 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     metrics: tuple[Metric, ...]
     parts: tuple[Part, ...] = ()
     untested: tuple[Gap, ...] = ()
+    incomplete: tuple[str, ...] = ()
+    """The checks that left out a part because it is gone or broken."""
     skipped: dict[str, str] = {}
     """The checks that do not apply to it, each with the reason."""
     examined: dict[str, int] = {}
     """How many parts of each kind were examined."""
+    inventory: dict[str, int] | None = None
+    """How many accelerators and EFA devices the machine has shown, in this run or an earlier one."""
+    stand_ins: dict[str, tuple[str, ...]] = {}
+    """For each missing tool, the built-in checks that stood in."""
+    waivers: tuple[Waived, ...] = ()
     load_seconds: float = 0
     """How long it was under load."""
     series: tuple[Series, ...] = ()
@@ -161,8 +197,18 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     """The id of the run that tested it. In a retest's record, that may be an earlier one."""
     attempts: tuple[Attempt, ...] = ()
 
+    def as_attempt(self, run: str) -> Attempt:
+        return Attempt(
+            run=run,
+            verdict=self.verdict,
+            instance_id=self.instance_id,
+            findings=self.findings,
+            boot_id=self.boot_id,
+            inventory=self.inventory or {},
+        )
 
-class Sighting(Struct, frozen=True):
+
+class PastRecord(Struct, frozen=True):
     """A machine as an earlier run left it, under whatever name it had."""
 
     run: str

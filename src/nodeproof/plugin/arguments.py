@@ -15,7 +15,7 @@ from nodeproof.clients import aws
 from nodeproof.engine.manifest import Inherited
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines, SavedRun, Simulation, Source
-from nodeproof.fleet import waivers
+from nodeproof.fleet import stand_ins, waivers
 from nodeproof.fleet.gate import Gate
 from nodeproof.inventory import names, spec
 from nodeproof.model.errors import BadInput, nearest
@@ -60,12 +60,9 @@ def read(
     if option.thresholds is not None:
         path = user_path(option.thresholds)
         site_thresholds, site_name = read_settings(path, "the thresholds file"), path.name
-    files = load_shipped()
-    if site_thresholds:
-        files.append(file.parse(site_thresholds, site_name, site=True))
-    layers = Layers(files)
+    layers = _layers(site_thresholds, site_name)
     _check_types(layers)
-    waivers.check_nodes(files)
+    waivers.check_nodes(layers.files)
     for name, default in _DEFAULTS.items():
         if getattr(option, name) is None:
             setattr(option, name, default)
@@ -80,12 +77,18 @@ def read(
         raise BadInput(f"--instance-type: no profile is called {instance_type!r}{nearest(instance_type, layers.types)}")
     given = given or _nodes(config, folder, earlier, retested)
     now = time.time()
+    earlier_thresholds = earlier.asked.all_thresholds if earlier else {}
+    changed = {stamp: text for stamp, text in earlier_thresholds.items() if text != site_thresholds}
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{secrets.token_hex(3)}"
     return Settings(
         run_id=earlier.asked.id if earlier and earlier.use == "resume" else run_id,
         started=earlier.asked.started if earlier and earlier.use != "retest" else now,
         inherited=earlier.inherited if earlier else Inherited(),
         site_thresholds_name=site_name,
+        earlier_thresholds=earlier_thresholds,
+        earlier_layers={stamp: _layers(text, site_name) for stamp, text in changed.items()},
+        earlier_checks=earlier.checks() if earlier else {},
+        required=_required(option.require or ""),
         targets=_grouped(given.targets, layers),
         source=given.source,
         simulated=given.simulated,
@@ -100,6 +103,14 @@ def read(
         preflight_only=option.preflight,
         max_failures=option.maxfail or 0,
     )
+
+
+def _layers(site_thresholds: str, name: str) -> Layers:
+    return Layers([*load_shipped(), *([file.parse(site_thresholds, name, site=True)] if site_thresholds else [])])
+
+
+def _required(tools: str) -> frozenset[str]:
+    return frozenset(_choice("--require", tool, stand_ins.TOOLS) for tool in tools.replace(",", " ").split())
 
 
 def _choice(option: str, value: str, choices: Iterable[str]) -> str:

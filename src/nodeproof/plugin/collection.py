@@ -1,5 +1,7 @@
 """Which tests a runner has: one for each of its nodes that a check applies to."""
 
+import os
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.hardware.base import HARDWARE, Host, Tool
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput
-from nodeproof.model.record import Test
+from nodeproof.model.record import Gap, Test
+from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Level, Verdict
 from nodeproof.plugin import internals
 from nodeproof.plugin.fixtures import check_name
@@ -30,6 +33,8 @@ class Check:
     test: Test
     tools: list[Tool[Any]]
     on_failure: Verdict
+    newer: bool = False
+    """The run that tested its node, and whose evidence is now judged again, did not have it."""
 
 
 class Collection:
@@ -41,6 +46,21 @@ class Collection:
         self.checks: dict[pytest.Item, Check] = {}
         self.deselected = 0
         self.errors: list[str] = []
+        self.left_out: dict[str, Gap] = {}
+        self.skipped_files: list[Gap] = []
+        self._files: set[Path] = set()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.File) and (report.result or not report.passed):
+            self._files.add(collector.path)
+        if report.skipped and isinstance(report.longrepr, tuple):
+            reason = f"{collector.path.name} was skipped whole: {report.longrepr[2].removeprefix('Skipped: ')}"
+            self.skipped_files.append(Gap(collector.path.stem.removeprefix("test_"), one_line(reason)))
+        return report
 
     def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
         """A built-in check has the same id in a checkout and in a wheel."""
@@ -58,14 +78,20 @@ class Collection:
         if "nodes" in metafunc.fixturenames:
             carried = runner.settings.inherited.carried
             names = [name for name in runner.hosts if name not in carried] if runner.share == 0 else []
-        if not self._selected(metafunc.definition, tools):
-            names = []
         needed = _hardware(metafunc.definition)
-        names = [name for name in names if self._applies(runner.hosts[name], needed, tools)] or [_NOBODY]
+        names = [name for name in names if self._applies(runner.hosts[name], needed, tools)]
+        if names and not self._selected(metafunc.definition, tools):
+            self._leave_out(metafunc.definition, tools)
+            names = []
+        names = names or [_NOBODY]
         metafunc.parametrize("node", names, indirect=True, ids=names)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        for argument in () if config.option.pyargs else config.args:
+            path = Path(os.path.abspath(config.invocation_params.dir / argument.partition("::")[0]))  # noqa: PTH100
+            if not any(file.is_relative_to(path) for file in self._files):
+                self.errors.append(f"no check is in {argument}: pytest looks for test_ functions in test_*.py files")
         for item in items:
             try:
                 if check := self._check(item):
@@ -86,7 +112,7 @@ class Collection:
         uses = getattr(item, "fixturenames", ())
         name = getattr(getattr(item, "callspec", None), "params", {}).get("node", "")
         level = _level(item, tools)
-        if name == _NOBODY or not self._selected(item, tools):
+        if name == _NOBODY:
             return None
         if name and name not in runner.hosts:
             raise BadInput("the name `node` is nodeproof's fixture, and cannot be a parameter")
@@ -94,6 +120,9 @@ class Collection:
             needed = _hardware(item)
             if runner.share != 0 or not any(self._applies(host, needed, tools) for host in runner.hosts.values()):
                 return None
+        if not self._selected(item, tools):
+            self._leave_out(item, tools)
+            return None
         item.add_marker(level.value)
         test = Test(
             item.nodeid,
@@ -104,7 +133,12 @@ class Collection:
             tool="".join(_marked(item, "tool")[:1]),
             stands_in_for=_marked(item, "stands_in_for"),
         )
-        return Check(item, test, tools, _on_failure(item))
+        newer = item.path.is_relative_to(shipped.CHECKS) and runner.predates(test)
+        return Check(item, test, tools, _on_failure(item), newer)
+
+    def _leave_out(self, item: pytest.Item, tools: list[Tool[Any]]) -> None:
+        if (level := _level(item, tools)) > self._runner.settings.level:
+            self.left_out[check_name(item)] = Gap(check_name(item), f"it runs from --level {level} up")
 
     def _selected(self, item: pytest.Item, tools: list[Tool[Any]]) -> bool:
         settings = self._runner.settings

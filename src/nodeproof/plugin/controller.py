@@ -52,12 +52,12 @@ class Controller:
         option = config.option
         listing = option.collectonly or option.showfixtures or option.show_fixtures_per_test or option.markers
         self._judging = not (listing or settings.preflight_only)
-        self._memory, self._files = None, None
+        self._history, self._files = None, None
         if self._judging and not invocation.unsaved:
             from nodeproof.plugin.files import Files
-            from nodeproof.plugin.memory import Memory
+            from nodeproof.plugin.history import RunHistory
 
-            self._memory = Memory(config, settings, earlier)
+            self._history = RunHistory(config, settings, earlier)
             self._files = Files(config, settings, earlier)
             config.pluginmanager.register(self._files, "nodeproof-files")
         if listing:
@@ -160,15 +160,15 @@ class Controller:
         settings, coordinator = self._settings, self._coordinator
         narrowed = selection.narrowed(self._config, coordinator.plan.deselected)
         concluded = conclude(
-            settings, coordinator, narrowed, self._began, self._memory.recall if self._memory else None
+            settings, coordinator, narrowed, self._began, self._history.recall if self._history else None
         )
-        if self._files and self._memory:
+        if self._files and self._history:
             from nodeproof.engine import bug_reports
             from nodeproof.plugin import reporting
 
             try:
                 self._files.write(concluded)
-                self._memory.remember(concluded.record)
+                self._history.remember(concluded.record)
                 if self._config.option.bug_reports and not coordinator.stopped:
                     context = Context(settings.run_id)
                     coordinator.halted().add_done_callback(lambda _: context.halt.set())

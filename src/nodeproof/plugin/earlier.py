@@ -19,6 +19,7 @@ from nodeproof.reports import results
 _KEPT = (
     *("level", "instance_type", "accept", "expect_nodes", "fail_on", "ssh_config", "ssh_user", "history", "timeout"),
     "ec2_status",
+    "require",
     *selection.OPTIONS,
 )
 _FIXED = {"level": "--level", **selection.OPTIONS}
@@ -64,6 +65,14 @@ class Earlier:
     @property
     def paths(self) -> list[str]:
         return [path.replace(manifest.BUILT_IN, f"{shipped.ROOT}/", 1) for path in self.asked.paths]
+
+    def checks(self) -> dict[str, frozenset[str]]:
+        """The checks that the earlier run had, for each node whose evidence is only judged again."""
+        if not (self.folder / "verdicts.json").exists() or not (self.use == "rejudge" or self.inherited.carried):
+            return {}
+        nodes = results.read(self.folder).nodes
+        replayed = (node for node in nodes if self.use == "rejudge" or node.name in self.inherited.carried)
+        return {node.name: frozenset(node.checks) for node in replayed}
 
     def check_same_checks(self, config: pytest.Config) -> None:
         """Other checks would wipe out what the earlier ones found, in a record that claims to carry it on."""

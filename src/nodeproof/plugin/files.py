@@ -59,6 +59,7 @@ class Files:
             paths=selection.paths(self._config),
             targets=settings.targets,
             inherited=settings.inherited,
+            earlier_thresholds=settings.earlier_thresholds,
         )
         carried = list(settings.inherited.carried)
         if earlier and earlier.use == "resume":

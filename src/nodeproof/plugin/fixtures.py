@@ -41,7 +41,7 @@ def node(request: pytest.FixtureRequest) -> Node:
     """The node under test. A test that uses it runs once for each node."""
     subject = request.config.stash[RUNNER].node(request.param)
     if subject.host.unreachable:
-        raise Untested(subject.host.unreachable)
+        raise Untested(subject.host.unreachable, code="node.unreachable")
     subject.enter(request.node.nodeid.partition("::")[2], windowed=bool(request.node.get_closest_marker("windowed")))
     return subject
 

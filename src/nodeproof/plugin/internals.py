@@ -28,8 +28,14 @@ def fixture_functions(test: pytest.Item | pytest.Metafunc) -> list[Any]:
     return [chain[-1].func for chain in definitions.values() if chain]
 
 
-def captured_sections(item: pytest.Item) -> list[tuple[str, str]]:
-    return [(f"Captured {stream} {when}", text) for when, stream, text in item._report_sections]
+def take_captured_sections(item: pytest.Item) -> list[tuple[str, str]]:
+    sections, item._report_sections = item._report_sections, []
+    return [(f"Captured {stream} {when}", text) for when, stream, text in sections]
+
+
+def tear_down_fixtures(session: pytest.Session) -> None:
+    """The session's too, so that the tests can run again from the start."""
+    session._setupstate.teardown_exact(None)
 
 
 def describe_junit_suite(config: pytest.Config, name: str, properties: dict[str, str]) -> None:

@@ -42,13 +42,19 @@ class Loop:
         self._judged = runner.coordinator.judged().result()
         self._ready: queue.SimpleQueue[_Track | None] = queue.SimpleQueue()
         self.by_node: dict[str, list[Check]] = defaultdict(list)
-        self.cluster = [check for check in checks if check.test.cluster]
-        for check in checks:
-            if not check.test.cluster:
-                self.by_node[check.test.node].append(check)
+        self.cluster: list[Check] = []
+        self._newer = [check for check in checks if check.newer]
+        for check in (check for check in checks if not check.newer):
+            (self.cluster if check.test.cluster else self.by_node[check.test.node]).append(check)
 
     def run_node_checks(self) -> None:
         self._coordinator.halted().add_done_callback(lambda _: self._ready.put(None))
+        for check in self._newer:
+            reason = "the check is newer than the run that tested the node: test the node again to include it"
+            covers = () if check.test.node else tuple(self._runner.hosts)
+            self._coordinator.finished(
+                Outcome(test=check.test, status="skipped", reason=reason, untested=(reason,), newer=True, covers=covers)
+            )
         for target in self._runner.own:
             if target.name not in self.by_node:
                 self._coordinator.stage(target.name, "done")

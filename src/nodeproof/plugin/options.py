@@ -21,6 +21,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "say which tools and rights are missing and how long the run should take, then stop",
     },
+    "--require": {
+        "metavar": "TOOLS",
+        "help": "let no built-in test stand in for these: dcgm,stress-ng,nccl-tests,perftest",
+    },
     "--ssh-config": {"metavar": "FILE", "help": "as ssh -F"},
     "--ssh-user": {"metavar": "USER", "help": "as ssh -l"},
     "--instance-type": {"metavar": "TYPE", "help": "the hardware profile, for nodes that cannot tell it"},

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,11 @@ from msgspec.structs import replace
 from nodeproof.engine.findings import Findings, reported
 from nodeproof.model.errors import NotApplicable, Untested
 from nodeproof.model.record import Outcome
-from nodeproof.model.text import printable
+from nodeproof.model.text import one_line, printable
 from nodeproof.model.verdict import Verdict
-from nodeproof.plugin import internals
+from nodeproof.plugin import internals, lapses
 from nodeproof.plugin.collection import Check
 from nodeproof.plugin.fixtures import FINDINGS
-from nodeproof.thresholds.schema import Thresholds
 
 _SECTION_LIMIT = 20_000
 
@@ -29,22 +29,27 @@ class Outcomes:
         self._raised: list[_Raised] = []
         self._reports: list[pytest.TestReport] = []
 
-    def run(self, check: Check, following: pytest.Item | None, thresholds: Thresholds) -> Outcome:
+    def run(self, check: Check, following: pytest.Item | None) -> Outcome:
         item, began = check.item, time.monotonic()
         self._raised, self._reports = [], []
-        findings = item.stash[FINDINGS] = Findings(check.test.check, thresholds)
+        findings = item.stash[FINDINGS] = Findings(check.test.check)
         # With nothing known to follow, only what belongs to the session stays set up.
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following or item.session)
         skipped = next((report for report in self._reports if report.skipped), None)
-        sections = internals.captured_sections(item)
+        sections, applies = internals.take_captured_sections(item), True
         for when, raised in self._raised:
-            if isinstance(raised.value, Untested):
+            if isinstance(raised.value, NotApplicable):
+                applies = False
+            elif isinstance(raised.value, Untested):
                 findings.add(Verdict.INCONCLUSIVE, str(raised.value), code=raised.value.code, kind="untested")
             elif not (skipped and skipped.when == when):
                 _add_exception(findings, check, when, raised)
                 sections.append(("Traceback", _traceback(item, raised)))
+            elif when == "call" and hasattr(skipped, "wasxfail"):
+                headline = str(raised.value).strip().partition("\n")[0] or raised.typename
+                findings.add(Verdict.MONITOR, f"it failed, as its xfail expects: {headline}", code="check.xfail")
         if not self._raised and (failed := next((report for report in self._reports if report.failed), None)):
-            findings.add(Verdict.INCONCLUSIVE, failed.longreprtext or "pytest reports that it failed")
+            _add_error(findings, failed.longreprtext or "pytest reports that it failed")
         outcome = replace(
             reported(findings, check.test),
             seconds=time.monotonic() - began,
@@ -56,8 +61,15 @@ class Outcomes:
         del item.stash[FINDINGS]
         if skipped and not outcome.findings:
             reason = skipped.longrepr[2] if isinstance(skipped.longrepr, tuple) else "it is expected to fail"
-            return replace(outcome, status="skipped", reason=reason.removeprefix("Skipped: "))
+            reason = one_line(reason.removeprefix("Skipped: "), 1000)
+            untested = (*outcome.untested, f"it was skipped: {reason}") if applies else outcome.untested
+            return replace(outcome, status="skipped", reason=reason, untested=untested)
         return outcome
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        with lapses.caught(pyfuncitem):
+            return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
@@ -87,14 +99,19 @@ def _add_exception(findings: Findings, check: Check, when: str, raised: pytest.E
     place = f"{Path(own[-1].path).name}:{own[-1].lineno + 1}"
     headline, *details = str(error).strip().splitlines() or [""]
     in_library = frames[-1] is not own[-1] and "site-packages" in str(frames[-1].path)
+    in_library |= "_pytest" in Path(frames[-1].path).parts  # Such as its refusal of an async function.
     if isinstance(error, pytest.fail.Exception) and headline.startswith("Timeout") and "pytest-timeout" in headline:
-        findings.add(Verdict.INCONCLUSIVE, f"the check itself ran too long, at {place}: {headline}")
+        _add_error(findings, f"the check itself ran too long, at {place}: {headline}")
     elif when == "call" and isinstance(error, AssertionError | pytest.fail.Exception) and not in_library:
         findings.add(check.on_failure, headline or f"the assert at {place} failed", evidence=details, threshold=place)
     elif isinstance(error, pytest.FixtureLookupError):
-        findings.add(Verdict.INCONCLUSIVE, f"the check asks for {error.argname!r}, and there is no such fixture")
+        _add_error(findings, f"the check asks for {error.argname!r}, and there is no such fixture")
     else:
-        findings.add(Verdict.INCONCLUSIVE, f"the check raised {raised.typename} at {place}: {headline}")
+        _add_error(findings, f"the check raised {raised.typename} at {place}: {headline}")
+
+
+def _add_error(findings: Findings, message: str) -> None:
+    findings.add(Verdict.INCONCLUSIVE, message, code="untested.check-error", kind="untested")
 
 
 def _traceback(item: pytest.Item, raised: pytest.ExceptionInfo[BaseException]) -> str:

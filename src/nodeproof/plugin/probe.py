@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from nodeproof.engine.node import Node, digest
-from nodeproof.hardware.base import Host, Tool, undisturbed
+from nodeproof.hardware.base import SITE_KEY, Host, Tool, undisturbed
 from nodeproof.model.command import Command, Need, Result
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Level
@@ -71,7 +71,7 @@ def _site_tool(command: "str | Callable[[Thresholds], str]", timeout: float | No
         needs = (Need(program[1], f"command -v {program[1]}", "install it, or put it on the PATH"),) if program else ()
         return Command(script=script, timeout=seconds, needs=needs, by_hand=script)
 
-    key = f"probe:{digest(f'{identity} {passive}')}"
+    key = SITE_KEY + digest(f"{identity} {passive}")
     if passive:
         return Tool(name, build, undisturbed, key=key)
     return Tool(name, build, undisturbed, when="load", level=Level.BASIC, key=key)

@@ -7,9 +7,11 @@ from collections.abc import Generator
 import pytest
 from msgspec.structs import replace
 
+from nodeproof.engine import preflight
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.runner import Runner
 from nodeproof.engine.settings import Settings
+from nodeproof.fleet import guesses
 from nodeproof.model.plan import Plan
 from nodeproof.model.record import Outcome
 from nodeproof.model.text import printable
@@ -19,7 +21,6 @@ from nodeproof.plugin.collection import Check, Collection
 from nodeproof.plugin.fixtures import ACCEPTED, RUNNER
 from nodeproof.plugin.loop import Loop
 from nodeproof.plugin.outcomes import Outcomes
-from nodeproof.thresholds.schema import Thresholds
 
 
 class Worker:
@@ -65,13 +66,16 @@ class Worker:
             [] if collection.errors or not collection.checks else [collection.checks[item] for item in session.items]
         )
         loop = Loop(runner, checks, self._run)
-        plan = Plan([check.test for check in checks], collection.deselected, collection.errors)
+        plan = Plan(
+            tests=[check.test for check in checks],
+            deselected=collection.deselected,
+            left_out=list(collection.left_out.values()),
+            skipped_files=collection.skipped_files,
+            errors=collection.errors,
+        )
         if not self._config.option.collectonly:
-            tools = {
-                name: list({tool.evidence_key: tool for check in own for tool in check.tools}.values())
-                for name, own in loop.by_node.items()
-            }
-            runner.preflight(tools, plan)
+            due = [(check.test, check.tools) for check in checks if check.test.node and not check.newer]
+            preflight.run(runner, due, plan)
         try:
             if self._coordinator.planned(runner.share, plan).result() and not self._config.option.collectonly:
                 loop.run_node_checks()
@@ -94,7 +98,7 @@ class Worker:
         try:
             try:
                 self._in_test = True
-                outcome = self._outcomes.run(check, following, runner.hosts[name].thresholds if name else Thresholds())
+                outcome = self._outcomes.run(check, following)
             finally:
                 self._in_test = False
         except (KeyboardInterrupt, pytest.exit.Exception):
@@ -109,7 +113,8 @@ class Worker:
             commands = dict.fromkeys(runner.node(name).command(tool).by_hand for tool in check.tools)
             by_hand = printable("\n".join(filter(None, commands)))
             found = tuple(replace(finding, reproduce=finding.reproduce or by_hand) for finding in outcome.findings)
-            return replace(outcome, findings=found)
+            # Whether the node gets more load depends on it, so the judge cannot be waited for.
+            return guesses.apply(runner.hosts[name].thresholds, replace(outcome, findings=found))
         return outcome
 
     def _wake(self) -> None:

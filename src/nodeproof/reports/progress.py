@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from nodeproof.fleet.stand_ins import lacks_something
 from nodeproof.hardware.base import Host
 from nodeproof.inventory.names import fold
 from nodeproof.model.plan import Plan
@@ -74,9 +75,15 @@ class Progress:
         for host in hosts:
             for obstacle in [host.unreachable] if host.unreachable else plan.obstacles.get(host.name, ()):
                 blocked[obstacle].append(host.name)
-        self._console.print("Preflight:" if blocked else "Preflight: no tool or right is missing.")
+        replaced: dict[str, list[str]] = defaultdict(list)
+        for host in hosts:
+            for stand_in in plan.stand_ins.get(host.name, ()):
+                replaced[stand_in].append(host.name)
+        self._console.print("Preflight:" if blocked or replaced else "Preflight: no tool or right is missing.")
         for obstacle, names in blocked.items():
             self._console.print(f"  {fold(names)}: {obstacle}", style="yellow")
+        for stand_in, names in replaced.items():
+            self._console.print(f"  {fold(names)}: {stand_in}")
         estimate = f"; they should take about {duration(plan.seconds)}" * bool(plan.seconds)
         if estimate and self._level == Level.DEEP and any(test.cluster for test in plan.tests):
             estimate += ", and then come the cluster checks"
@@ -85,6 +92,8 @@ class Progress:
     def finished(self, outcome: Outcome) -> None:
         self._finished += 1
         node, verdict = outcome.test.node, outcome.verdict
+        if lacks_something(outcome):
+            return  # The preflight has said so, and another test may stand in.
         if not node or verdict <= self._verdicts.get(node, Verdict.MONITOR):
             return
         self._verdicts[node] = verdict

@@ -51,7 +51,9 @@ class SimNode:
 
     @property
     def boot_id(self) -> str:
-        digits = f"{self.dice(f'boot {self.restarts}').getrandbits(128):032x}"
+        # Faults are taken out by a repair, which takes a restart.
+        boot = " ".join(["boot", str(self.restarts), *sorted(self.faults)])
+        digits = f"{self.dice(boot).getrandbits(128):032x}"
         return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
     def answer(self, command: Command) -> Result:

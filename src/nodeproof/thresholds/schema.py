@@ -10,6 +10,7 @@ from nodeproof.thresholds.sections.fabric import Efa, Ib
 from nodeproof.thresholds.sections.gpu import Gpu, Nvlink
 from nodeproof.thresholds.sections.host import Machine, Stress
 from nodeproof.thresholds.sections.kernel import Kernel
+from nodeproof.thresholds.sections.load import Load
 from nodeproof.thresholds.sections.neuron import Neuron
 from nodeproof.thresholds.sections.peers import Peers
 from nodeproof.thresholds.site import Limit, Waiver
@@ -38,6 +39,7 @@ class Thresholds(Struct, frozen=True):
     host: Machine = field(default_factory=Machine)
     peers: Peers = field(default_factory=Peers)
     stress: Stress = field(default_factory=Stress)
+    load: Load = field(default_factory=Load)
 
     paths: dict[str, str] = field(default_factory=dict)
     """Where programs are, by name, if they are not on the PATH or in their usual folders."""

@@ -43,6 +43,8 @@ class Waiver(Struct, frozen=True, kw_only=True):
     reason: str
     expires: date
     """The last day on which it holds, in UTC."""
+    untested: bool = False
+    """It accepts that the check could not run, and none of the faults that it finds."""
 
     def __post_init__(self) -> None:
         for part in ("check", "nodes", "reason"):

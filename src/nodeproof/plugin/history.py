@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pytest
 
 from nodeproof.engine import history
-from nodeproof.engine.conclusion import FleetEvidence, Past
+from nodeproof.engine.conclusion import FleetEvidence, PastRecords
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines
 from nodeproof.model.errors import BadInput
@@ -15,7 +15,7 @@ from nodeproof.plugin.earlier import Earlier
 from nodeproof.reports import closing
 
 
-class Memory:
+class RunHistory:
     """Only a run on real machines uses the history. Evidence that is replayed brings the past that it was judged by."""
 
     def __init__(self, config: pytest.Config, settings: Settings, earlier: Earlier | None) -> None:
@@ -29,11 +29,11 @@ class Memory:
             self._history = history.History(path)
             self._history.check()
 
-    def recall(self, nodes: Sequence[NodeRecord]) -> Past:
+    def recall(self, nodes: Sequence[NodeRecord]) -> PastRecords:
         if not self._history:
             return self._saved
         carried = self._settings.inherited.carried
-        past = {name: sightings for name, sightings in self._saved.items() if name in carried}
+        past = {name: records for name, records in self._saved.items() if name in carried}
         try:
             return past | self._history.recall([n for n in nodes if n.name not in carried], self._settings.started)
         except BadInput as error:

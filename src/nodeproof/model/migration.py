@@ -1,0 +1,49 @@
+"""Brings what was stored before findings had codes up to date. This is the only code that reads a message."""
+
+import re
+
+from msgspec.structs import replace
+
+from nodeproof.model.finding import Finding, Kind
+from nodeproof.model.record import Attempt, NodeRecord, Outcome
+from nodeproof.model.verdict import Verdict
+
+_LOG_CHECKS = re.compile(
+    r"(s?xid|machine_checks|(pcie|storage|ib)_errors|ena_resets|(kernel|efa|neuron_kernel)_log)(_under_load|_after_load)?"
+)
+_COUNTING_CHECKS = {"gpu": "gpu_count", "neuron": "neuron_count"}
+
+
+def with_code(finding: Finding) -> Finding:
+    """Only an Xid's code can be told. The rest keep none, which `Finding.is_same_fault` allows for."""
+    if finding.code:
+        return finding
+    kind: Kind = "limit"
+    if finding.verdict == Verdict.INCONCLUSIVE and not finding.threshold:
+        kind = "untested"
+    elif not finding.threshold and _LOG_CHECKS.fullmatch(finding.check):
+        kind = "event"
+    xid = re.search(r"\b(S?Xid) (\d+)", finding.message)
+    return replace(finding, kind=kind, code=f"{xid[1].lower()}.{xid[2]}" if xid else "")
+
+
+def of_outcome(outcome: Outcome) -> Outcome:
+    return replace(outcome, findings=tuple(map(with_code, outcome.findings)))
+
+
+def of_attempt(attempt: Attempt) -> Attempt:
+    return replace(attempt, findings=tuple(map(with_code, attempt.findings)))
+
+
+def of_node(node: NodeRecord) -> NodeRecord:
+    """An older record has no inventory, but a check that counts a kind of part ran only where there was one."""
+    inventory = node.inventory
+    if inventory is None:
+        had = [kind for kind, check in _COUNTING_CHECKS.items() if check in node.checks and node.boot_id]
+        inventory = {kind: max(1, len(node.parts) if kind == "gpu" else 0) for kind in had}
+    return replace(
+        node,
+        findings=tuple(map(with_code, node.findings)),
+        attempts=tuple(map(of_attempt, node.attempts)),
+        inventory=inventory,
+    )

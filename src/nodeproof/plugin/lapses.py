@@ -1,0 +1,39 @@
+"""The ways in which a check can fail and pytest would pass it: a false return value, and an error in a thread."""
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Iterator
+
+import pytest
+
+from nodeproof.model.errors import Untested
+
+
+@contextlib.contextmanager
+def caught(item: pytest.Function) -> Iterator[None]:
+    """Around a test's call. Raises `Untested`."""
+    function, problems = item.obj, []
+
+    @functools.wraps(function)
+    def checked(*arguments: object, **named: object) -> object:
+        __tracebackhide__ = True
+        returned = function(*arguments, **named)
+        if returned is not None and not returned:
+            problems.append(f"the check returned {returned!r}: use assert, so that it can fail")
+            return None
+        return returned
+
+    def in_thread(raised: threading.ExceptHookArgs) -> None:
+        if not issubclass(raised.exc_type, SystemExit):
+            problems.append(f"a thread of the check raised {raised.exc_type.__name__}: {raised.exc_value}")
+
+    hook, threading.excepthook = threading.excepthook, in_thread
+    item.obj = function if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function) else checked
+    try:
+        yield
+    finally:
+        item.obj, threading.excepthook = function, hook
+    if problems:
+        raise Untested(problems[0], code="untested.check-error")
