@@ -27,6 +27,7 @@ from nodeproof.sim import fleet
 from nodeproof.thresholds import file
 from nodeproof.thresholds.layers import Layers, load_shipped
 from nodeproof.transport import sshconfig
+from nodeproof.transport.pods import options as pod_options
 
 _DEFAULTS = {"level": "basic", "accept": "100%", "expect_nodes": "0", "fail_on": "inconclusive"}
 """Not argparse's, so that an earlier run's values can come first."""
@@ -123,6 +124,7 @@ def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None, reteste
     option = config.option
     if earlier and earlier.use == "rejudge":
         return Given(earlier.asked.targets, SavedRun(earlier.folder), earlier.asked.simulated)
+    pods = pod_options.read(vars(option))
     if fleet.is_simulated(option.nodes):
         simulated = fleet.parse(option.nodes, option.sim_fault)
         targets = earlier.targets(simulated.targets, simulated=True) if earlier else simulated.targets
@@ -136,7 +138,7 @@ def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None, reteste
     else:
         targets = spec.resolve(option.nodes, folder)
     targets = earlier.targets(targets, simulated=False) if earlier else targets
-    source = machines(option.ssh_config, option.ssh_user, targets, folder)
+    source = Machines(pods=pods) if pods else machines(option.ssh_config, option.ssh_user, targets, folder)
     option.ssh_config = source.ssh_config or None
     if option.ec2_status:
         aws.require()

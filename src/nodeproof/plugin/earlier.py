@@ -15,11 +15,13 @@ from nodeproof.model.target import Target
 from nodeproof.model.text import user_path
 from nodeproof.plugin import selection
 from nodeproof.reports import results
+from nodeproof.transport.pods import options as pod_options
 
 _KEPT = (
     *("level", "instance_type", "accept", "expect_nodes", "fail_on", "ssh_config", "ssh_user", "history", "timeout"),
     "ec2_status",
     "require",
+    *pod_options.NAMES,
     *selection.OPTIONS,
 )
 _FIXED = {"level": "--level", **selection.OPTIONS}

@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from nodeproof.plugin import internals
+from nodeproof.transport.pods import options as pod_options
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--nodes": {
@@ -27,6 +28,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--ssh-config": {"metavar": "FILE", "help": "as ssh -F"},
     "--ssh-user": {"metavar": "USER", "help": "as ssh -l"},
+    **pod_options.OPTIONS,
     "--instance-type": {"metavar": "TYPE", "help": "the hardware profile, for nodes that cannot tell it"},
     "--thresholds": {"metavar": "FILE", "help": "a file to lay over the shipped thresholds"},
     "--accept": {
