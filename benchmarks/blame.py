@@ -9,13 +9,16 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 
-from nodeproof.fleet.blame import Pair, investigate
+from nodeproof.fleet import repeats
+from nodeproof.fleet.blame import ROUNDS, Pair, investigate
+from nodeproof.model.round import Round
 from nodeproof.model.trial import Trial
 from nodeproof.thresholds.layers import Layers, load_shipped
 
 MARGIN = Layers(load_shipped()).resolve("").nccl.margin / 100
 MEASUREMENT_NOISE, NODE_NOISE = 0.03, 0.01
 SMALL = 10
+SOAK_ROUNDS = 24
 
 Sorted = tuple[set[str], set[str], set[str]]
 """The nodes condemned, those accepted, and those found healthy outright."""
@@ -63,6 +66,28 @@ def by_rounds(fleet: Fleet) -> Sorted:
     return blamed, {node for node, standing in standings.items() if standing.usable}, cleared
 
 
+def by_soak(fleet: Fleet) -> Sorted:
+    """The first pass, then cycles of three rounds each. A node that is not accepted leaves."""
+    nodes, rounds, condemned, named = list(fleet.speed), [], set(), set()
+    for cycle in range(SOAK_ROUNDS // ROUNDS):
+        blame = investigate(nodes, fleet.run, margin=MARGIN, cycle=cycle)
+        for trial in blame.trials:
+            result, value = ("passed", trial.busbw) if trial.ran else (trial.ending, None)
+            rounds.append(Round("nccl", "pairs", trial.nodes, result, value, cycle=cycle))
+        # From the second cycle on, a node that passed is left to the judgement of all the rounds.
+        states = {n: s for n, s in blame.standings.items() if not cycle or s.state not in ("lagging", "erratic")}
+        condemned |= {node for node, standing in states.items() if standing.state == "blamed"}
+        named |= {node for node, standing in states.items() if standing.state != "cleared"}
+        nodes = [node for node in nodes if node not in states or states[node].usable]
+    for node, findings in repeats.findings(rounds).items():
+        named.add(node)
+        if not all(finding.verdict.accepted for finding in findings):
+            nodes = [other for other in nodes if other != node]
+        if any(finding.verdict in ("reboot", "replace") for finding in findings):
+            condemned.add(node)
+    return condemned, set(nodes), set(fleet.speed) - named
+
+
 def fail_both(fleet: Fleet) -> Sorted:
     """The rule to beat. It is told the true healthy figure, and an odd node runs afterwards with the first."""
     nodes = list(fleet.speed)
@@ -86,6 +111,7 @@ def measure(seeds: Iterable[int], rule=by_rounds, **case) -> dict[str, Counter[s
                 healthy=len(healthy),
                 healthy_condemned=len(healthy & condemned),
                 healthy_accepted=len(healthy & accepted),
+                healthy_named=len(healthy - cleared),
                 bad=len(bad),
                 bad_condemned=len(bad & condemned),
                 bad_missed=len(bad & cleared),
@@ -100,18 +126,20 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.fleets)
-    print("| Faults | Rule | Fleets | Healthy condemned | Healthy accepted | Bad condemned | Bad missed | Rounds |")
+    print("| Faults | Rule | Fleets | Good condemned | Good accepted | Good named | Bad condemned | Bad named |")
     print("|---" * 8 + "|")
     for title, case in CASES.items():
-        for name, rule in (("nodeproof", by_rounds), ("fail both", fail_both)):
+        for name, rule in (("one pass", by_rounds), ("soak", by_soak), ("fail both", fail_both)):
             for fleets, n in measure(seeds, rule, **case).items():
                 if n["bad"] and (fleets == "all" or not case):
                     print(
                         f"| {title} | {name} | {'all' if fleets == 'all' else f'under {SMALL} nodes'} "
                         f"| {n['healthy_condemned']:,} of {n['healthy']:,} "
                         f"| {n['healthy_accepted'] / n['healthy']:.3%} "
+                        f"| {n['healthy_named'] / n['healthy']:.2%} "
                         f"| {n['bad_condemned'] / n['bad']:.2%} of {n['bad']:,} "
-                        f"| {n['bad_missed'] / n['bad']:.2%} | {n['rounds']} |"
+                        f"| {1 - n['bad_missed'] / n['bad']:.2%} |",
+                        flush=True,
                     )
 
 

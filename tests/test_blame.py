@@ -1,5 +1,6 @@
 """The pair rounds and the search, as pure logic."""
 
+import random
 import runpy
 
 import pytest
@@ -7,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CHECKOUT
 
-from nodeproof.fleet import bisection
+from nodeproof.fleet import bisection, repeats
 from nodeproof.fleet.blame import investigate
+from nodeproof.model.round import Rail, Round
 from nodeproof.model.trial import Trial
 
 
@@ -44,6 +46,78 @@ def test_the_benchmark_meets_its_targets():
         assert (count["healthy_condemned"], count["rounds"]) == (0, 3)
         assert count["healthy_accepted"] >= 0.999 * count["healthy"]
         assert count["bad_condemned"] >= 0.99 * count["bad"]
+
+
+def test_a_soak_names_what_one_pass_misses_and_condemns_no_good_node():
+    benchmark = runpy.run_path(str(CHECKOUT / "benchmarks" / "blame.py"))
+    for case, share in (({"faults": ("slow",), "slowness": 0.05}, 0.85), ({"showing": 0.5}, 0.99)):
+        count = benchmark["measure"](range(40), benchmark["by_soak"], **case)["all"]
+        assert count["healthy_condemned"] == 0
+        assert count["bad"] - count["bad_missed"] >= share * count["bad"]
+
+
+@pytest.mark.parametrize("count", [6, 7, 24])
+def test_a_soak_gives_new_partners_until_all_have_met(count):
+    met = []
+
+    def run(number, pairs):
+        met.append([frozenset(pair) for pair in pairs])
+        return [Trial(pair, busbw=100) for pair in pairs]
+
+    for cycle in range(1, count):
+        investigate(names(count), run, margin=0.12, cycle=cycle)
+
+    pairs = [pair for pairs in met[: count - 1 + count % 2] for pair in pairs]
+    assert len(set(pairs)) == len(pairs) == count * (count - 1) // 2
+
+
+def soak(count, outcome, cycles=8):
+    """`outcome` gives a round's result and its two rails' figures, from its pair and its number."""
+    rounds = []
+
+    def run(number, pairs):
+        for pair in pairs:
+            result, *figures = outcome(pair, 3 * cycle + number)
+            rails = tuple(Rail(n, (f"mlx5_{n}, port 1",) * 2, value) for n, value in enumerate(figures))
+            rounds.append(Round("nccl", "pairs", pair, result, min(figures, default=None), "GB/s", rails, cycle))
+        return [Trial(pair, busbw=1) for pair in pairs]
+
+    for cycle in range(1, cycles + 1):
+        investigate(names(count), run, margin=0.12, cycle=cycle)
+    return {node: [(f.verdict, f.code, f.part) for f in found] for node, found in repeats.findings(rounds).items()}
+
+
+def test_the_repeats_name_the_cable_and_spare_the_partners():
+    def outcome(pair, number):
+        if "n9" in pair and number % 3 == 0:
+            return ("hung",)
+        return "passed", 43 if "n2" in pair else 45, 20 if "n5" in pair and number % 4 == 0 else 45
+
+    found = soak(24, outcome)
+
+    assert {node: [(verdict, code) for verdict, code, _ in own] for node, own in found.items()} == {
+        "n2": [("monitor", "collective.lagging")],
+        "n5": [("monitor", "collective.intermittent")],
+        "n9": [("reboot", "collective.intermittent")],
+    }
+    assert [(found[n][0][2].component, found[n][0][2].kind) for n in ("n2", "n5")] == [
+        ("mlx5_0", "cable"),
+        ("mlx5_1", "cable"),
+    ]
+
+
+def test_the_repeats_blame_no_node_for_what_the_whole_fleet_does():
+    assert soak(24, lambda pair, number: ("passed", 45 - number / 3, 30)) == {}
+    dice = random.Random(1)
+    found = soak(24, lambda pair, number: ("hung",) if dice.random() < 0.2 else ("passed", 45, 45))
+    assert {verdict for own in found.values() for verdict, _, _ in own} == {"monitor"}
+
+
+def test_one_wrong_result_in_a_soak_keeps_both_nodes_out():
+    found = soak(8, lambda pair, number: ("wrong",) if "n3" in pair and number == 10 else ("passed", 45, 45))
+
+    assert list(found.values()) == [[("inconclusive", "collective.erratic", None)]] * 2
+    assert "n3" in found
 
 
 @given(st.integers(3, 40), st.integers(0, 39), st.sampled_from([0.8, 0.1, "hung", "wrong", "broke"]))

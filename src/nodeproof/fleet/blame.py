@@ -2,31 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Literal
 
-from nodeproof.model.trial import Trial
+from nodeproof.fleet import rails
+from nodeproof.model.trial import State, Trial
 
 ROUNDS = 3
+_CONFIRMING_ROUNDS = 3
+"""Further rounds for a suspect where faults come and go, since its witnesses may then be the ones at fault."""
 _SMALL_FLEET = 10
 """Below this, every node runs in every round: one round gives too few figures to tell what is usual."""
 
 Pair = tuple[str, str]
 RunRound = Callable[[int, list[Pair]], list[Trial]]
 """Runs disjoint pairs at once, given the round's number."""
-State = Literal["cleared", "lagging", "erratic", "unproven", "blamed", "with-group"]
 
 
 @dataclass(frozen=True)
 class Standing:
-    """What the rounds show of one node.
-
-    `lagging`: always behind its peers, but within the margin. `erratic`: it passed, but also failed with a partner
-    that passed too. `unproven`: it neither passed nor failed with two proven partners. `with-group`: it would be
-    `blamed`, but so would most of its group.
-    """
+    """What the rounds show of one node."""
 
     state: State
     trials: list[Trial]
@@ -60,18 +56,48 @@ class Blame:
 
 
 def investigate(
-    nodes: Sequence[str], run: RunRound, *, margin: float, floor: float = 0, group_of: Mapping[str, str] | None = None
+    nodes: Sequence[str],
+    run: RunRound,
+    *,
+    margin: float,
+    floor: float = 0,
+    group_of: Mapping[str, str] | None = None,
+    within_groups: bool = False,
+    cycle: int = 0,
 ) -> Blame:
     """`nodes` are like nodes. One is slow when it is `margin`, a share, below the usual pair.
 
     A pair under the `floor` proves nobody. The floor blames nobody either: only the comparison with peers does.
+    In a soak's later cycles, every node runs in each of the first rounds, with partners that it has not had yet.
     """
     groups = {node: (group_of or {}).get(node, "") for node in nodes}
     ordered = sorted(nodes, key=groups.__getitem__)
-    seen = _Evidence(ordered, [], margin, floor)
-    for number in range(1, ROUNDS + 1):
-        if pairs := _pairs(seen, groups):
-            seen = _Evidence(ordered, seen.trials + run(number, pairs), margin, floor)
+    pools = groups if within_groups else dict.fromkeys(nodes, "")
+    trials: list[Trial] = []
+    seen = _Evidence(ordered, trials, margin, floor)
+    for number in range(1, ROUNDS + _CONFIRMING_ROUNDS + 1):
+        if number > ROUNDS:
+            pairs = _pairs(seen, seen.doubtful(bool(cycle)), groups, pools, everyone=False)
+        elif cycle:
+            pairs = _rotation(ordered, pools, ROUNDS * (cycle - 1) + number)
+        else:
+            suspects = [node for node in ordered if node not in seen.proven]
+            pairs = _pairs(seen, suspects, groups, pools, everyone=len(nodes) < _SMALL_FLEET)
+        if pairs:
+            trials += run(number, pairs)
+            seen = _Evidence(ordered, trials, margin, floor)
+    return _conclusion(nodes, seen, groups)
+
+
+def conclude(
+    nodes: Sequence[str], trials: list[Trial], *, margin: float, floor: float = 0, group_of: Mapping[str, str]
+) -> Blame:
+    """What `investigate` makes of rounds that have run already."""
+    groups = {node: group_of.get(node, "") for node in nodes}
+    return _conclusion(nodes, _Evidence(sorted(nodes, key=groups.__getitem__), trials, margin, floor), groups)
+
+
+def _conclusion(nodes: Sequence[str], seen: "_Evidence", groups: Mapping[str, str]) -> Blame:
     standings = {node: seen.standing(node) for node in nodes}
     _spare_marginal(standings, seen)
     _spare_groups(standings, groups)
@@ -82,7 +108,9 @@ class _Evidence:
     """The trials so far. A node is proven by one trial that comes within half the margin of the usual pair."""
 
     def __init__(self, nodes: list[str], trials: list[Trial], margin: float, floor: float) -> None:
+        trials = rails.levelled(trials, margin)
         self.nodes, self.trials, self.margin = nodes, trials, margin
+        self.networks = {node: network for trial in trials for node, network in trial.networks.items()}
         self.of: dict[str, list[Trial]] = {node: [] for node in nodes}
         for trial in trials:
             for node in trial.nodes:
@@ -90,6 +118,7 @@ class _Evidence:
         self.healthy = _healthy([trial for trial in trials if trial.ran and trial.busbw >= floor], margin)
         self.usual = fmean(trial.busbw for trial in self.healthy) if self.healthy else 0.0
         self.slow = self.usual * (1 - margin)
+        self.far_behind = self.usual * (1 - 1.4 * margin)
         self.least = max(floor, self.slow)
         proof = max(floor, self.usual * (1 - margin / 2))
         self.proven = {node for trial in trials if trial.ran and trial.busbw >= proof for node in trial.nodes}
@@ -108,11 +137,24 @@ class _Evidence:
     def passed(self, node: str) -> bool:
         return any(trial.ran and trial.busbw >= self.least for trial in self.of[node])
 
+    def doubtful(self, soaking: bool) -> list[str]:
+        """The suspects that need more rounds. A steady fault shows in the same way each time, and follows one node."""
+        failed = (trial for trial in self.trials if trial.ending != "set-up" and trial.busbw < self.far_behind)
+        unsteady = soaking or any(self.proven.issuperset(trial.nodes) for trial in failed)
+        suspects = [n for n in self.nodes if n not in self.proven and self.standing(n).state in ("blamed", "unproven")]
+        return [node for node in suspects if unsteady or len({trial.ending for trial in self.telling(node)}) > 1]
+
+    def explains(self, partner: str, node: str) -> bool:
+        """Whether a partner that failed with several others accounts for this node's only failure."""
+        own, theirs = (sum(t.ending not in ("ran", "set-up") for t in self.of[name]) for name in (node, partner))
+        return own == 1 and theirs >= 3
+
     def standing(self, node: str) -> Standing:
         standing = Standing("unproven", self.of[node], self.telling(node))
-        faults = [trial for trial in standing.telling if not trial.ran]
+        faults = [trial for trial in standing.telling if not trial.ran and not self.explains(trial.partner(node), node)]
         if node in self.proven:
-            erratic = any(trial.ending != "set-up" for trial in faults)
+            dips = [trial for trial in standing.telling if trial.ran and trial.busbw < self.far_behind]
+            erratic = any(trial.ending != "set-up" for trial in faults) or len(dips) > 1
             return replace(standing, state="erratic" if erratic else "cleared")
         if not standing.telling and self.passed(node):
             return replace(standing, state="cleared")
@@ -121,8 +163,8 @@ class _Evidence:
             return replace(standing, state="lagging" if len(standing.telling) > 1 else "cleared")
         if self.passed(node) and faults and (busbw is None or busbw >= self.least):
             return replace(standing, state="erratic" if standing.fault != "set-up" else "cleared")
-        slow = busbw is not None and busbw < self.slow
-        against = [t for t in standing.telling if t.ending != "set-up" and (slow or not t.ran)]
+        behind = self.usual * (1 - 0.75 * self.margin) if busbw is not None and busbw < self.slow else 0
+        against = [t for t in standing.telling if t.ending != "set-up" and (t.busbw < behind or not t.ran)]
         return replace(standing, state="blamed") if len(against) >= 2 else standing
 
 
@@ -140,32 +182,54 @@ def _healthy(trials: list[Trial], margin: float) -> list[Trial]:
     return [trial for trial in near if slowest not in trial.nodes] or near
 
 
-def _pairs(seen: _Evidence, groups: Mapping[str, str]) -> list[Pair]:
+def _pairs(
+    seen: _Evidence, suspects: list[str], groups: Mapping[str, str], pools: Mapping[str, str], *, everyone: bool
+) -> list[Pair]:
     """Each suspect with a proven node that it has not met, and the suspects left over with each other."""
-    suspects = [node for node in seen.nodes if node not in seen.proven]
-    suspects.sort(key=lambda node: (seen.passed(node), len(seen.telling(node)), len(seen.of[node])))
+
+    def strangers_to(node: str, others: list[str]) -> Iterator[str]:
+        met, network = seen.met(node), seen.networks.get(node)
+        for other in others:
+            # Nodes with unlike network plugins cannot run together, so such a round would show nothing.
+            unlike = network and seen.networks.get(other, network) != network
+            if other not in met and pools[other] == pools[node] and not unlike:
+                yield other
+
+    suspects = sorted(suspects, key=lambda node: (seen.passed(node), len(seen.telling(node)), len(seen.of[node])))
     free = [node for node in seen.nodes if node in seen.proven]
-    free.sort(key=lambda node: sum(not trial.ran for trial in seen.of[node]))
+    free.sort(key=lambda node: sum(not trial.ran or trial.busbw < seen.slow for trial in seen.of[node]))
     pairs, waiting = [], []
     for suspect in suspects:
-        met = seen.met(suspect)
-        tried = {groups[node] for node in met}
-        strangers = [node for node in free if node not in met]
-        if not strangers:
+        tried = {groups[node] for node in seen.met(suspect)}
+        if not (strangers := list(strangers_to(suspect, free))):
             waiting.append(suspect)
             continue
         # Within its group no uplink is in the way. Failing that, no one group supplies both witnesses.
         partner = min(strangers, key=lambda node: 0 if groups[node] == groups[suspect] else 1 + (groups[node] in tried))
         free.remove(partner)
         pairs.append((partner, suspect))
-    if len(seen.nodes) < _SMALL_FLEET:
+    if everyone:
         waiting += free
     while waiting:
         node = waiting.pop(0)
-        met = seen.met(node)
-        if stranger := next((other for other in waiting if other not in met), None):
+        if stranger := next(strangers_to(node, waiting), None):
             waiting.remove(stranger)
             pairs.append((node, stranger))
+    return pairs
+
+
+def _rotation(nodes: list[str], pools: Mapping[str, str], turn: int) -> list[Pair]:
+    """One round of a round robin in each pool: no two nodes meet again before all have met."""
+    pairs = []
+    for pool in dict.fromkeys(pools.values()):
+        ring = [node for node in nodes if pools[node] == pool]
+        pivot = None if len(ring) % 2 else ring.pop()
+        for place, node in enumerate(ring):
+            opposite = (turn + 1 - place) % len(ring)
+            if place < opposite:
+                pairs.append((node, ring[opposite]))
+            elif place == opposite and pivot:
+                pairs.append((node, pivot))
     return pairs
 
 

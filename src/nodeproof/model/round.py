@@ -1,6 +1,12 @@
 """What the record keeps of a collective."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
+
+from nodeproof.model.part import Part
+
+_PORT = ", port "
 
 
 class Rail(Struct, frozen=True):
@@ -8,8 +14,21 @@ class Rail(Struct, frozen=True):
 
     index: int
     cards: tuple[str, ...]
-    """The card at each end, in the order of the round's nodes."""
+    """The card at each end, in the order of the round's nodes: "mlx5_3, port 1", or an EFA's name. Empty if unknown."""
     value: float
+
+    def end(self, nodes: Sequence[str], node: str) -> str:
+        """What to call this rail at one of the pair's nodes."""
+        return self.cards[nodes.index(node)] or f"the rail of GPU {self.index}"
+
+    def part(self, nodes: Sequence[str], node: str) -> Part | None:
+        """The cable at that node, with the far end of the path that was measured. An EFA has no cable to swap."""
+        near = nodes.index(node)
+        card, _, port = self.cards[near].partition(_PORT)
+        peer = ", ".join(filter(None, [nodes[1 - near], self.cards[1 - near]]))
+        if port.isdecimal():
+            return Part(card if port == "1" else f"{card} port {port}", kind="cable", index=int(port), peer=peer)
+        return Part(card, kind="efa" if card.startswith(("rdmap", "efa_")) else "card", peer=peer) if card else None
 
 
 class Round(Struct, frozen=True):
