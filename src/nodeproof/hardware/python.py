@@ -3,16 +3,28 @@
 import base64
 import functools
 import importlib.util
+import re
 import zlib
 from importlib.resources import files
 from pathlib import Path
 
 from nodeproof.hardware.base import Program
+from nodeproof.model.command import Result
+from nodeproof.model.errors import Missing
 
 PYTHON = Program("python3", "install python3")
 
 RUN = "python3 -I -S -"
 """Reads the program from standard input, deaf to the user's packages and environment."""
+
+_UNFIT = re.compile(r"^(?:ModuleNotFoundError|ImportError|SyntaxError): .*", re.MULTILINE)
+
+
+def started(result: Result) -> Result:
+    """Raises `Missing` if the node's python3 is too old for the program, or lacks part of its standard library."""
+    if result.exit_code and not result.stdout and (error := _UNFIT.search(result.stderr)):
+        raise Missing("python3", f"python3 cannot run the test ({error[0]}): install all of Python 3.6 or later")
+    return result
 
 
 def source(name: str) -> str:

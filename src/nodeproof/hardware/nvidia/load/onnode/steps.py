@@ -1,0 +1,267 @@
+"""The steps of the test. Each is a method that runs in a worker, and reports what it measured."""
+
+import contextlib
+import ctypes
+import itertools
+import os
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Tuple
+
+from nodeproof.hardware.nvidia.load.onnode.cuda import (
+    CU_COMPUTEMODE_PROHIBITED,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_MODE,
+    CU_DEVICE_ATTRIBUTE_INTEGRATED,
+    CUDA_ERROR_DEVICE_UNAVAILABLE,
+    CUDA_ERROR_INVALID_DEVICE,
+    CUDA_ERROR_OUT_OF_MEMORY,
+    CudaError,
+    Device,
+    Gpu,
+    attribute,
+    call,
+    devices,
+    made,
+)
+from nodeproof.hardware.nvidia.load.onnode.kernels import CANARY_BIT, Arithmetic, Region, Wrong
+from nodeproof.hardware.nvidia.load.onnode.ratings import PowerMeter, describe_all
+from nodeproof.hardware.nvidia.load.onnode.workers import Say
+
+REPEATS = 16
+"""How often work that gave a wrong result is done again, to see whether it does so twice."""
+COPY_BYTES = 256 << 20
+SPARE_BYTES = 512 << 20
+"""Left to the driver, which needs some to launch kernels."""
+BURN_ROUNDS = 512
+BURN_SLICES = 16
+"""Each launch of the burn follows a pass over this fraction of the memory: enough to warm it, with no dip in power."""
+
+
+class Checker:
+    def __init__(self, say: Say, seed: int) -> None:
+        self.say = say
+        self._seeds = itertools.count(seed)
+
+    def seed(self) -> int:
+        return next(self._seeds) % 2**32
+
+    def holds(self, attempt: Callable[[], Wrong]) -> bool:
+        """Does some work, and repeats it if its result is wrong. False if it was wrong twice."""
+        wrong = attempt()
+        if not wrong:
+            self.say()
+            return True
+        self.say("wrong", **wrong)
+        for _ in range(REPEATS):
+            wrong = attempt()
+            if wrong:
+                self.say("wrong", **wrong)
+                return False
+            self.say()
+        return True
+
+
+def _open(uuid: str) -> Gpu:
+    device = next((device for device in devices() if device.uuid == uuid), None)
+    if not device:
+        raise CudaError("cuDeviceGet", CUDA_ERROR_INVALID_DEVICE)
+    if attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED:
+        raise CudaError("cuDevicePrimaryCtxRetain", CUDA_ERROR_DEVICE_UNAVAILABLE)
+    return Gpu(device)
+
+
+def _copy_buffer(gpu: Gpu) -> Region:
+    return Region.allocate(gpu, min(COPY_BYTES, gpu.memory()[1] // 8))
+
+
+def _speed(size: int, seconds: List[float]) -> float:
+    return round(size / 1e9 / statistics.median(seconds), 2)
+
+
+def _move_beside(pci: str) -> None:
+    """Onto the CPUs of the GPU's own NUMA node, where Linux then also puts this process's memory."""
+    domain, _, rest = pci.partition(":")
+    with contextlib.suppress(OSError, ValueError):
+        spans = Path(f"/sys/bus/pci/devices/{int(domain, 16):04x}:{rest}/local_cpulist").read_text().split(",")
+        near = {cpu for span in spans for cpu in range(int(span.split("-")[0]), int(span.split("-")[-1]) + 1)}
+        os.sched_setaffinity(0, near & os.sched_getaffinity(0))
+
+
+class OneGpu(Checker):
+    def __init__(self, device: Device, seed: int, say: Say) -> None:
+        super().__init__(say, seed)
+        self._device = device
+
+    def start(self) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = self._device.uuid
+        _move_beside(self._device.pci)
+        self._gpu = _open(self._device.uuid)
+        self._sums = Arithmetic(self._gpu)
+        self.say("started", sms=self._gpu.sms, precisions=self._sums.precisions)
+
+    def arithmetic(self, seconds: float) -> None:
+        sums = self._sums
+        for precision in sums.precisions:
+            sound = self.holds(partial(sums.known_answer, precision))
+            canary, rates, end = sums.canary(precision), [], time.monotonic() + seconds
+            # The GPU places the blocks, so it may take more than one launch to reach every SM.
+            for launch in itertools.count():
+                covered = len(sums.covered[precision]) >= self._gpu.sms
+                if not sound or (launch >= (1 if covered else 8) and time.monotonic() >= end):
+                    break
+                sound = self.holds(partial(sums.agreement, precision, self.seed()))
+                rates.append(sums.teraflops)
+            rate = round(statistics.median(rates), 2) if rates else 0
+            self.say("arithmetic", precision=precision, canary=canary, sms=len(sums.covered[precision]), tflops=rate)
+
+    def prepare_copies(self) -> None:
+        self._buffer = _copy_buffer(self._gpu)
+        self._host: int = made("cuMemHostAlloc", self._buffer.size, 0)
+
+    def host_copies(self, passes: int) -> None:
+        gpu, buffer = self._gpu, self._buffer
+        down: List[float] = []
+        up: List[float] = []
+
+        def round_trip(seed: int, flip: int = 0) -> None:
+            buffer.fill(seed)
+            down.append(gpu.timed(lambda: call("cuMemcpyDtoHAsync_v2", self._host, buffer.address, *tail)))
+            ctypes.c_ubyte.from_address(self._host + buffer.size - 16).value ^= flip
+            gpu.clear(buffer.address, buffer.size)
+            up.append(gpu.timed(lambda: call("cuMemcpyHtoDAsync_v2", buffer.address, self._host, *tail)))
+            buffer.verify(seed)
+
+        def attempt(seed: int) -> Wrong:
+            round_trip(seed)
+            return buffer.wrong("host-copy")
+
+        tail = buffer.size, gpu.stream
+        round_trip(0, CANARY_BIT)  # This also brings an idle link up to its full speed.
+        canary = buffer.found_canary()
+        del down[:], up[:]
+        all(self.holds(partial(attempt, self.seed())) for _ in range(passes))
+        self.say("host-copy", canary=canary, to_host=_speed(buffer.size, down), to_gpu=_speed(buffer.size, up))
+
+    def memory(self, passes: int, share: float, copied: bool) -> None:
+        """`share` is how much of the free memory to take."""
+        if copied:
+            self._buffer.free()
+            call("cuMemFreeHost", self._host)
+        gpu, (free, total) = self._gpu, self._gpu.memory()
+        if attribute(gpu.device, CU_DEVICE_ATTRIBUTE_INTEGRATED):  # Its memory is the host's.
+            free = total = free // 2
+        region = self._memory = self._allocate(int((free - min(SPARE_BYTES, free // 16)) * share))
+        canary = region.canary()
+        writes: List[float] = []
+        reads: List[float] = []
+
+        def attempt(seed: int) -> Wrong:
+            writes.append(gpu.timed(lambda: region.fill(seed)))
+            reads.append(gpu.timed(lambda: region.verify(seed)))
+            return region.wrong("memory")
+
+        first = self.seed() // 2 * 2
+        all(self.holds(partial(attempt, first + number)) for number in range(passes))
+        speeds = {"read": _speed(region.size, reads), "write": _speed(region.size, writes)}
+        self.say("memory", canary=canary, tested=region.size, total=int(total * share), **speeds)
+
+    def _allocate(self, size: int) -> Region:
+        """What is free need not be free in one piece."""
+        for _ in range(8):
+            try:
+                return Region.allocate(self._gpu, size)
+            except CudaError as error:
+                if error.code != CUDA_ERROR_OUT_OF_MEMORY:
+                    raise
+            size -= size // 64
+        return Region.allocate(self._gpu, size)
+
+    def burn(self, seconds: float) -> None:
+        """Each slice of the memory holds its pattern while the others have their turns, and is then verified."""
+        sums, meter = self._sums, PowerMeter(self._device.uuid)
+        slices = self._memory.split(BURN_SLICES)
+        held = [self.seed() for _ in slices]
+        for region, seed in zip(slices, held):
+            region.fill(seed)
+
+        def renew(number: int) -> Wrong:
+            region = slices[number]
+            region.verify(held[number])
+            held[number] ^= 1
+            region.fill(held[number])
+            return region.wrong("memory", region.address - self._memory.address)
+
+        began, rates, others, sound = time.monotonic(), [], itertools.cycle(sums.precisions), True
+        for launch in itertools.count():
+            number = launch % len(slices)
+            sound = self.holds(partial(sums.agreement, sums.precisions[0], self.seed(), BURN_ROUNDS, meter.read))
+            rates.append(sums.teraflops)
+            sound = sound and self.holds(partial(renew, number))
+            if sound and not number:
+                other = next(others)
+                sound = self.holds(partial(sums.known_answer, other))
+                sound = sound and self.holds(partial(sums.agreement, other, self.seed()))
+            if not sound or time.monotonic() - began >= seconds:
+                break
+        # The second half shows the GPU once it is hot.
+        self.say(
+            "burn",
+            seconds=round(time.monotonic() - began, 1),
+            tflops=round(statistics.median(rates[len(rates) // 2 :]), 2),
+            watts=round(statistics.median(meter.watts[len(meter.watts) // 2 :]), 1) if meter.watts else 0,
+        )
+
+
+class AllGpus(Checker):
+    """Lists the GPUs. It opens them only once their own workers have left, as an exclusive compute mode demands."""
+
+    def __init__(self, seed: int, say: Say) -> None:
+        super().__init__(say, seed)
+        self._buffers: Dict[str, Region] = {}
+
+    def ratings(self) -> List[Dict[str, Any]]:
+        return describe_all()
+
+    def listing(self) -> List[Tuple[Any, ...]]:
+        return [tuple(device) for device in devices()]
+
+    def peer_copy(self, sender: str, receiver: str, passes: int) -> None:
+        source, target = self._buffer(sender), self._buffer(receiver)
+        target.gpu.use()
+        direct = target.gpu.reach(source.gpu)
+        source.gpu.use()
+        direct = source.gpu.reach(target.gpu) and direct
+        seconds: List[float] = []
+
+        def send(seed: int, flip: int = 0) -> None:
+            source.gpu.use()
+            source.fill(seed)
+            if flip:
+                last = source.address + source.size - 16
+                source.gpu.write(last, bytes([source.gpu.read(last, 1)[0] ^ flip]))
+            ends = target.address, target.gpu.context, source.address, source.gpu.context
+            seconds.append(source.gpu.timed(lambda: call("cuMemcpyPeerAsync", *ends, source.size, source.gpu.stream)))
+            target.gpu.use()
+            target.verify(seed)
+
+        def attempt(seed: int) -> Wrong:
+            target.gpu.use()
+            target.gpu.clear(target.address, target.size)
+            call("cuCtxSynchronize")
+            send(seed)
+            return target.wrong("peer-copy")
+
+        # GPUs of different sizes may have buffers of different sizes.
+        source.size = target.size = min(source.size, target.size)
+        send(0, CANARY_BIT)
+        canary = target.found_canary()
+        del seconds[:]
+        all(self.holds(partial(attempt, self.seed())) for _ in range(passes))
+        self.say("peer-copy", canary=canary, direct=direct, speed=_speed(source.size, seconds))
+
+    def _buffer(self, uuid: str) -> Region:
+        if uuid not in self._buffers:
+            self._buffers[uuid] = _copy_buffer(_open(uuid))
+        return self._buffers[uuid]
