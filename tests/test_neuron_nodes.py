@@ -47,7 +47,7 @@ def test_each_simulated_fault_gets_its_verdict(operator):
     arguments = [f"--sim-fault={name}={fault.name}" for name, fault in planted.items()]
 
     run = operator.run(
-        f"--nodes=sim:trn1.32xlarge:{len(own) + 1}", "--level=deep", "-k", "test_neuron or nccom_local", *arguments
+        f"--nodes=sim:trn1.32xlarge:{len(own) + 1}", "--level=deep", "-k", "neuron or nccom_local", *arguments
     )
 
     expected = {name: fault.verdict for name, fault in planted.items()}
@@ -71,7 +71,6 @@ def test_reads_and_the_local_all_reduce_over_ssh(bed, operator):
     driverless = trainium(bed, "driverless")
     for folder in ("sys/module", DEVICES):
         shutil.rmtree(driverless.home / folder)
-    trainium(bed, "logged").log("NEURON_HW_ERR=HBM_UNCORRECTABLE_ERROR nd-id=0 nc-id=1 action=TERMINATE_INSTANCE")
     counter = f"/sys/{DEVICES.removeprefix('sys/')}/neuron0/stats/hardware/mem_ecc_uncorrected"
     trainium(bed, "rising").tool("nccom-test", f"echo 2 >{counter}; echo '{table(50, 2)}'")
     log = "echo 'ERROR NRT:nrt_init NeuronCore(s) not available' >\"$TMPDIR/nccom_test_log_x.log\""
@@ -87,7 +86,6 @@ def test_reads_and_the_local_all_reduce_over_ssh(bed, operator):
         "good": "healthy",
         "short": "reboot",
         "driverless": "inconclusive",
-        "logged": "replace",
         "rising": "replace",
         "held": "inconclusive",
         "slow": "reboot",
@@ -100,6 +98,76 @@ def test_reads_and_the_local_all_reduce_over_ssh(bed, operator):
     assert "rose by 2 under load" in run.why("rising")
     assert "another process holds the NeuronCores" in run.why("held")
     bed.assert_clean()
+
+
+def with_current_driver(bed, name, **files):
+    """Two devices, laid out as by driver 2.31. `files` are the second's, with __ for each slash."""
+    node = trainium(bed, name, "trn3.test", devices=0)
+    usual = {
+        "health_status/ecc_counters/mem_ecc_uncorrected": 0,
+        "health_status/ecc_counters/sram_ecc_uncorrected": 0,
+        "health_status/unhealthy_components": "",
+        "neuron_core0/stats/application/status/hw_dma_abort_error/total": 0,
+        "neuron_core0/stats/application/other_info/reset_fail_count/total": 0,
+    }
+    for index, own in enumerate(({}, {path.replace("__", "/"): value for path, value in files.items()})):
+        node.write(f"sys/bus/pci/devices/0000:1{index}:00.0/vendor", "0x1d0f\n")
+        node.write(f"sys/bus/pci/devices/0000:1{index}:00.0/device", "0x7564\n")
+        node.write(f"sys/bus/pci/devices/0000:1{index}:00.0/class", "0x088000\n")
+        for path, value in (usual | own).items():
+            node.write(f"{DEVICES}/neuron{index}/{path}", f"{value}\n")
+    return node
+
+
+def test_the_layout_of_the_current_driver(bed, operator):
+    with_current_driver(bed, "aborted", neuron_core0__stats__application__status__hw_dma_abort_error__total=4)
+    with_current_driver(bed, "unreachable", health_status__unhealthy_components="device_unreachable")
+    with_current_driver(bed, "moved-again", neuron_core1__stats__elsewhere__hw_error__total=9)
+    for name, ticking in (("good", "0 1"), ("stopped", "0")):
+        node = with_current_driver(bed, name)
+        heartbeat = f"{DEVICES}/neuron%s/health_status/healthcheck_heartbeat"
+        for index in range(2):
+            node.write(heartbeat % index, "17\n")
+        node.tool("sleep", f'for n in {ticking}; do echo $$ >/{heartbeat % "$n"}; done; exec /bin/sleep "$@"')
+    bed.start()
+
+    run = operator.run(*bed.options, "--level=passive", "-k", "neuron_counters")
+
+    assert {name: (node["verdict"], {f["code"] for f in node["findings"]}) for name, node in run.nodes.items()} == {
+        "aborted": ("replace", {"neuron.dma"}),
+        "unreachable": ("reboot", {"neuron.unhealthy"}),
+        "moved-again": ("inconclusive", {"neuron.unread"}),
+        "good": ("healthy", set()),
+        "stopped": ("inconclusive", {"neuron.heartbeat"}),
+    }
+
+
+def test_a_core_that_hangs_is_tried_again(bed, operator):
+    hang = "echo '(FATAL-RT-UNDEFINED-STATE) execution timeout (30000 ms) on Neuron Device 0 NC 1, model m.neff' >&2"
+    trainium(bed, "twice").tool("nccom-test", f"{hang}; exit 1")
+    once = f"[ -e ~/tried ] || {{ touch ~/tried; {hang}; exit 1; }}; echo '{table(50, 2)}'"
+    trainium(bed, "once").tool("nccom-test", once)
+    bed.start()
+
+    run = operator.run(*bed.options, "--level=deep", "-k", "nccom_local")
+
+    assert run.verdicts == {"twice": "replace", "once": "monitor"}
+    assert "Neuron device 0: the Neuron runtime reported: the same core hung in both tries" in run.why("twice")
+
+
+def test_the_preflight_looks_for_torch_neuronx_beside_torchrun(bed, operator):
+    for name in ("training", "serving"):
+        node = trainium(bed, name)
+        node.write("venv/site/torch_neuronx/__init__.py" if name == "training" else "venv/site/vllm/__init__.py", "")
+        node.tool("python", f'PYTHONPATH={node.home}/venv/site exec python3 "$@"')
+        node.tool("torchrun", f"#!{node.home}/bin/python\n")
+    bed.start()
+
+    run = operator.run(*bed.options, "--level=deep", "-k", "neuron_training", "--preflight")
+
+    (line,) = [line for line in run.output.splitlines() if "torch-neuronx" in line]
+    assert "serving" in line
+    assert "training" not in line.partition("torch-neuronx")[0]
 
 
 @pytest.mark.long

@@ -9,8 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, Operator, corpus
 
-from nodeproof.hardware.kernel import log
-from nodeproof.hardware.kernel import neuron as messages
 from nodeproof.hardware.neuron import codes, inventory, ls, monitor, nccom, sysfs, training
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
@@ -85,19 +83,11 @@ def nccom_facts(text):
     }
 
 
-def kernel_facts(text):
-    events = messages.find(log.parse(Result(stdout=text)))
-    fields = events[0].fields
-    place = {"device": int(fields["nd-id"]), "core": int(fields["nc-id"]), "serial": fields["serial-num"]}
-    return {"errors": len(events), "error": events[0].name, "action": fields["action"], **place}
-
-
 READERS = {
     "ls": listing_facts,
     "monitor": monitor_facts,
     "sysfs": sysfs_facts,
     "nccom": nccom_facts,
-    "kernel": kernel_facts,
 }
 
 
@@ -113,6 +103,12 @@ def dumped(extra="", devices=(0,)):
     return "".join(lines) + (f"./neuron0/{extra}\n" if extra else "")
 
 
+def moved(*lines):
+    """As driver 2.31 and later lay the files out."""
+    ecc = [f"health_status/ecc_counters/{kind}_ecc_uncorrected:0" for kind in ("mem", "sram")]
+    return "".join(f"/sys/devices/virtual/neuron_device/neuron0/{line}\n" for line in (*ecc, *lines))
+
+
 def reported(instance_type="trn1.2xlarge", error="", indent=None, job=None, **ecc):
     devices = None if error else [{"neuron_device_index": 0, "mem_ecc_uncorrected": 0, **ecc}]
     report = {
@@ -121,10 +117,6 @@ def reported(instance_type="trn1.2xlarge", error="", indent=None, job=None, **ec
         "instance_info": {"instance_type": instance_type},
     }
     return json.dumps(report, indent=indent) + "\n"
-
-
-def logged(message):
-    return f"[    0.000000] Linux version 6.8.0\n[  100.000000] {message}\n"
 
 
 def trained(*finals, wrong=(), ranks=None):
@@ -154,17 +146,18 @@ CASES = {
     "sysfs-old-name": (dumped("neuron_core0/stats/status/infer_completed_with_error/total:1"), "monitor"),
     "sysfs-corrected": (dumped("stats/hardware/mem_ecc_corrected:5000"), "monitor"),
     "sysfs-unhealthy": (dumped("stats/hardware/health_status/unhealthy_components:hbm"), "reboot"),
+    "sysfs-moved-dma": (moved("neuron_core0/stats/application/status/hw_dma_abort_error/total:4"), "replace"),
+    "sysfs-moved-reset": (moved("neuron_core0/stats/application/other_info/reset_fail_count/total:2"), "reboot"),
+    "sysfs-moved-ecc": (moved("health_status/ecc_counters/mem_ecc_repairable_uncorrected:1"), "reboot"),
+    "sysfs-moved-unreachable": (moved("health_status/unhealthy_components:device_unreachable"), "reboot"),
+    "sysfs-moved-sound": (moved("health_status/unhealthy_components:", "health_status/hw_error_event:3"), "healthy"),
+    "ls-inf1": (listed([0], "inf1.2xlarge", linked=False), "healthy"),
+    "ls-newer-type": (listed([0], "trn9.3xlarge", linked=False), "inconclusive"),
     "monitor-indented": ("some banner\n" + reported(indent=2, sram_ecc_uncorrected=1), "replace"),
     "monitor-trn2-hbm": (reported("trn2.3xlarge", mem_ecc_uncorrected=1), "reboot"),
     "monitor-job": (reported(job={"hardware": 1}), "reboot"),
     "monitor-unmeasured": (reported(error="unable to open the device"), "inconclusive"),
     "monitor-cut-off": (reported() + reported()[:90], "inconclusive"),
-    "kernel-peer": (logged("NEURON_HW_ERR=HANG_ON_COLLECTIVES nd-id=0 action=TERMINATE_INSTANCE"), "monitor"),
-    "kernel-bare": (logged("kernel: NEURON_HW_ERR=NC_UNCORRECTABLE_ERROR"), "replace"),
-    "kernel-repairable": (logged("NEURON_HW_ERR=REPAIRABLE_HBM_UNCORRECTABLE_ERROR nd-id=2"), "reboot"),
-    "kernel-unknown": (logged("NEURON_HW_ERR=UNREPAIRABLE_THING nd-id=2 action=TERMINATE_INSTANCE"), "replace"),
-    "kernel-reset": (logged("neuron:nr_reset_thread_fn: nd3: reset request 9 failed"), "reboot"),
-    "kernel-routine": (logged("neuron:nr_reset_thread_fn: nd3: reset request 9 completed"), "healthy"),
     "nccom-tagged": ("".join(f"0: {line}\n" for line in table(90, 32).splitlines()), "healthy"),
     "nccom-cut-off": (table(90, 32).partition("Avg")[0], "inconclusive"),
     "nccom-wrong": (failure() + "Data mismatch at element 7\n", "replace"),
@@ -192,8 +185,9 @@ def explained(tmp_path_factory):
 
 @pytest.mark.parametrize("case", corpus("neuron"))
 def test_the_corpus_gives_its_facts_and_verdicts(case, explained):
-    facts = READERS[case["file"].partition("-")[0]](case["path"].read_text())
-    assert {name: facts[name] for name in case["facts"]} == case["facts"]
+    if reader := READERS.get(case["file"].partition("-")[0]):
+        facts = reader(case["path"].read_text())
+        assert {name: facts[name] for name in case["facts"]} == case["facts"]
     if "verdict" in case:
         assert explained[str(case["path"])]["verdict"] in case["verdict"]
 
@@ -202,6 +196,29 @@ def test_the_corpus_gives_its_facts_and_verdicts(case, explained):
 def test_verdict(name, explained):
     assert explained[name]["verdict"] == CASES[name][1]
     assert "the check raised" not in str(explained[name]["findings"])
+
+
+def test_a_type_with_no_profile_is_named_with_the_key_to_set(explained):
+    (finding,) = explained["ls-newer-type"]["findings"]
+    assert finding["message"] == "no profile says how many devices trn9.3xlarge has: set neuron.devices"
+
+
+def hang(*cores):
+    return "".join(f"execution timeout (30000 ms) on Neuron Device {d} NC {c}, model m.neff\n" for d, c in cores)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdicts"),
+    [
+        ([(1, 0)], [(1, 0)], ["replace"]),
+        ([(1, 0)], [], ["monitor"]),
+        ([(1, 0)], [(1, 1)], ["monitor"]),
+        ([(0, 0), (0, 1), (1, 0), (1, 1)], [(0, 0), (0, 1), (1, 0), (1, 1)], ["monitor", "monitor"]),
+    ],
+)
+def test_only_a_core_that_hangs_twice_among_working_ones_is_condemned(first, second, verdicts):
+    text = f"nodeproof: 4 NeuronCores\n{hang(*first)}\n{codes.SECOND_TRY}\n{hang(*second)}"
+    assert [fault.meaning.verdict for fault in training.parse(Result(stdout=text)).faults] == verdicts
 
 
 def test_a_wrong_instance_type_condemns_nothing(operator):

@@ -3,10 +3,8 @@
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node
-from nodeproof.hardware.neuron.inventory import INVENTORY, Inventory, devices_of
-from nodeproof.hardware.neuron.sysfs import NO_DRIVER
-from nodeproof.thresholds.file import type_name
+from nodeproof import Findings, Node, NotApplicable, Part, Untested
+from nodeproof.hardware.neuron import INVENTORY, Inventory
 
 pytestmark = pytest.mark.neuron
 
@@ -16,41 +14,62 @@ inventory = nodeproof.probe(INVENTORY)
 def test_neuron_count(inventory: Inventory, node: Node, findings: Findings) -> None:
     """The driver has as many Neuron devices as the node should. A saved file may name its own instance type.
 
-    Verdicts: `reboot` when a device is missing; `inconclusive` when the driver is not loaded, neuron-ls fails, a
-    container or a file shows only part of the node, or the count is right for another profile
     Thresholds: `neuron.devices`
     Run against: captured output, reconstructed output, stand-in tools over real SSH, simulation
+    Codes:
+        neuron.missing (reboot): A Neuron device is gone. Reboot; if it stays gone, replace the instance.
+        neuron.no-driver (inconclusive): The Neuron driver is not loaded. Install and load it.
+        neuron.uncounted (inconclusive): The devices could not be counted, or the count is right for another type.
     """
-    identity, named = node.host.identity, inventory.instance_type or node.instance_type
+    identity, built = node.identity, inventory.built(node.instance_type)
     on_bus, count = len(identity.neurons), len(inventory.devices)
-    given = node.thresholds.neuron.devices or devices_of(named)
+    given = node.thresholds.neuron.devices or built
     expected = given or max(on_bus, inventory.implied)
     shortfall = f"{count} of {expected} Neuron devices"
     if inventory.driver:
         findings.version("Neuron driver", inventory.driver)
 
     if inventory.driver is None:
-        findings.add("inconclusive", NO_DRIVER)
-        if identity.pci and on_bus < (built := devices_of(type_name(identity.product)) or 0):
-            message = f"{on_bus} of {built} Neuron devices are on the PCI bus"
-            findings.add("reboot", message, threshold="neuron.devices", measured=on_bus, expected=built)
-    elif not inventory.lists_all and (
-        not inventory.whole or count * 2 <= expected or (not given and count == expected)
-    ):
-        pytest.skip("the file does not show how many devices the node has")
-    elif not inventory.whole:
-        findings.add("inconclusive", "the output of neuron-ls is cut off")
-    elif count > expected or (count < expected and count == devices_of(named)):
-        findings.add("inconclusive", f"{shortfall}: check the instance type and neuron.devices")
-    elif count < expected and (
-        (identity.contained and on_bus >= expected) or (node.host.from_file and not given and count * 2 <= expected)
-    ):
-        findings.add("inconclusive", f"{shortfall} are visible, as in a container that was given only some")
-    elif count < expected:
-        absent = [str(index) for index in range(min(expected, 1000)) if index not in inventory.devices]
-        message = f"{shortfall}; there is no device {', '.join(absent)}"
-        findings.add("reboot", message, threshold="neuron.devices", measured=count, expected=expected)
+        if identity.pci and on_bus < (built := inventory.built(identity.product) or 0):
+            report_missing(f"{on_bus} of {built} Neuron devices are on the PCI bus", None, on_bus, built, findings)
+        fix = "install aws-neuronx-dkms for this kernel, then `sudo modprobe neuron`"
+        raise Untested(f"the Neuron driver is not loaded: {fix}", code="neuron.no-driver")
+    if not inventory.lists_all and (not inventory.whole or count * 2 <= expected or (not given and count == expected)):
+        raise NotApplicable("the output does not show how many devices the node has")
+    if not inventory.whole:
+        raise uncounted("the output of neuron-ls is cut off: give all of it")
+    if count > expected or (count < expected and count == built):
+        raise uncounted(f"{shortfall}: check the instance type and neuron.devices")
+
+    driver_has = inventory.known_to_driver
+    if count < expected:
+        hidden = identity.contained and on_bus >= expected
+        if hidden or (driver_has is None and not given and count * 2 <= expected):
+            raise uncounted(f"{shortfall} are visible, as in a container that was given only some: run on the host")
+        absent = [index for index in range(min(expected, 1000)) if index not in inventory.devices]
+        lost = [device.address for device in identity.peers.absent if device.vendor == "1d0f" and device.kind == "0880"]
+        part = Part("", pci=lost[0] if len(lost) == 1 else "", kind="neuron", index=absent[0]) if absent else None
+        message = f"{shortfall}; there is no device {', '.join(map(str, absent))}"
+        report_missing(message, part, count, expected, findings)
     elif inventory.problem:
-        findings.add("inconclusive", f"sysfs has {shortfall}, but neuron-ls failed: {inventory.problem}")
-    elif node.host.from_file and not given and not inventory.linked:
-        findings.add("inconclusive", "the file names no known instance type to count against: give --instance-type")
+        raise uncounted(f"sysfs has {shortfall}, but neuron-ls failed: {inventory.problem}")
+    elif driver_has is None and not given and not inventory.linked:
+        if inventory.instance_type:
+            raise uncounted(f"no profile says how many devices {inventory.instance_type} has: set neuron.devices")
+        raise uncounted("the output names no instance type to count against: give --instance-type")
+
+
+def uncounted(message: str) -> Untested:
+    return Untested(message, code="neuron.uncounted")
+
+
+def report_missing(message: str, part: Part | None, count: int, expected: int, findings: Findings) -> None:
+    findings.add(
+        "reboot",
+        message,
+        code="neuron.missing",
+        part=part,
+        threshold="neuron.devices",
+        measured=count,
+        expected=expected,
+    )

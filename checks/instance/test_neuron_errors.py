@@ -1,122 +1,133 @@
-"""The errors that Neuron devices have counted and logged, before load and under it."""
+"""The errors that Neuron devices have counted, before load and under it."""
 
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node, Thresholds
-from nodeproof.hardware.kernel import neuron as messages
-from nodeproof.hardware.kernel.log import KERNEL_LOG, KernelLog
-from nodeproof.hardware.neuron.codes import CORRECTED, ErrorCount
-from nodeproof.hardware.neuron.monitor import MONITOR, Reports
-from nodeproof.hardware.neuron.sysfs import COUNTERS, Counters
-from nodeproof.model.text import counted
+from nodeproof import Findings, Thresholds
+from nodeproof.hardware.neuron import COUNTERS, MONITOR, Counters, ErrorCount, Reports
 
 pytestmark = pytest.mark.neuron
 
 counters = nodeproof.probe(COUNTERS)
 counters_after = nodeproof.probe(COUNTERS.after_load())
 reports = nodeproof.probe(MONITOR)
-kernel_log = nodeproof.probe(KERNEL_LOG)
-kernel_log_after = nodeproof.probe(KERNEL_LOG.after_load())
+
+
+@pytest.mark.examines("neuron")
+@pytest.mark.stands_in_for("neuron-monitor")
+def test_neuron_counters(counters: Counters, thresholds: Thresholds, findings: Findings) -> None:
+    """No device or core has counted a hardware error in sysfs, and each device's firmware is alive.
+
+    Thresholds: `neuron.corrected`
+    Run against: reconstructed output, stand-in files over real SSH, simulation
+    Codes:
+        neuron.sram (replace): An uncorrectable error in on-chip memory.
+        neuron.hbm (replace): An uncorrectable HBM error that cannot be repaired.
+        neuron.hbm-repairable (reboot): An uncorrectable HBM error that a restart repairs.
+        neuron.dma (replace): A DMA engine aborted.
+        neuron.reset (reboot): A reset of the device failed.
+        neuron.hardware (reboot): A hardware error of no stated kind.
+        neuron.unhealthy (reboot): The firmware calls a part of the device unhealthy, or cannot be reached.
+        neuron.heartbeat (inconclusive): The firmware's heartbeat stands still. It is `monitor` if no device's moves.
+        neuron.peer-hang (monitor): A collective hung. Look for the fault on the job's other nodes.
+        neuron.unclear (monitor): A failure that software can cause too. Test the node at level `deep`.
+        neuron.corrected (monitor): Many corrected memory errors.
+        neuron.other (monitor): An error that nodeproof does not know.
+        neuron.job-error (healthy): A job's own error.
+        neuron.unread (inconclusive): Some counters could not be read. Check the driver, and run again.
+    """
+    report_counts(counters.errors(), "is {}", thresholds, findings)
+    some_beat = any(device.beating for device in counters.devices.values())
+    for device in counters.devices.values():
+        if device.unhealthy:
+            message = f"the driver reports as unhealthy: {device.unhealthy}"
+            findings.add("reboot", message, code="neuron.unhealthy", kind="event", part=device.part)
+        if device.beating is False:
+            message = "its firmware's heartbeat stood still for 3 s: run again, and reboot if no update explains it"
+            findings.add("inconclusive" if some_beat else "monitor", message, code="neuron.heartbeat", part=device.part)
+        if device.unread:
+            message = f"{device.unread} could not be read: check that the driver's sysfs files are there"
+            findings.add("inconclusive", message, code="neuron.unread", kind="untested", part=device.part)
+        else:
+            findings.examined(device.part)
+    if not counters.whole:
+        garbled = [line for device in counters.devices.values() for line in device.garbled]
+        message = "some counters are missing, cut off or not numbers: read them again"
+        findings.add("inconclusive", message, code="neuron.unread", kind="untested", evidence=garbled)
+
+
+@pytest.mark.examines("neuron")
+def test_neuron_counters_under_load(
+    counters: Counters, counters_after: Counters, thresholds: Thresholds, findings: Findings
+) -> None:
+    """No hardware error counter rose during the load, and every device is still there.
+
+    Thresholds: `neuron.corrected`, `neuron.storm`
+    Run against: stand-in files over real SSH, simulation
+    Codes:
+        neuron.storm (reboot): A storm of corrected memory errors in one load.
+    """
+    rises, storm = counters_after.errors(since=counters), thresholds.neuron.storm
+    storms = [error for error in rises if error.corrected and error.count >= storm]
+    report_counts([error for error in rises if error not in storms], "rose by {} under load", thresholds, findings)
+    for error in storms:
+        findings.add(
+            "reboot",
+            f"{error.name} rose by {error.count} under load: a storm of corrected memory errors",
+            code="neuron.storm",
+            kind="event",
+            part=error.part,
+            threshold="neuron.storm",
+            measured=error.count,
+            expected=storm,
+        )
+    for index, before in counters.devices.items():
+        after = counters_after.devices.get(index)
+        if after is None and not counters_after.cut_off:
+            findings.add("reboot", "it disappeared under load", code="neuron.missing", kind="event", part=before.part)
+        elif after is None or counters_after.cut_off or before.counters.keys() - after.counters.keys():
+            message = "its counters could not be read after the load: run again"
+            findings.add("inconclusive", message, code="neuron.unread", kind="untested", part=before.part)
+        else:
+            findings.examined(after.part)
+        if after and after.unhealthy and after.unhealthy != before.unhealthy:
+            message = f"unhealthy since the load: {after.unhealthy}"
+            findings.add("reboot", message, code="neuron.unhealthy", kind="event", part=after.part)
+
+
+@pytest.mark.examines("neuron")
+@pytest.mark.tool("neuron-monitor")
+def test_neuron_monitor(reports: Reports, thresholds: Thresholds, findings: Findings) -> None:
+    """neuron-monitor shows no uncorrected ECC error on a device, and no hardware error in a running job.
+
+    Thresholds: `neuron.corrected`
+    Run against: reconstructed output, stand-in tools over real SSH, simulation
+    """
+    report_counts(reports.errors, "is {}", thresholds, findings)
+    findings.examined(*reports.parts)
+    if reports.complaints or not reports.ecc or len(reports.ecc) < reports.devices:
+        cause = reports.complaints[0] if reports.complaints else "neuron_hw_counters is absent or short"
+        message = f"neuron-monitor did not measure every device's ECC errors ({cause}): check the driver"
+        findings.add("inconclusive", message, code="neuron.unread", kind="untested")
+    if not reports.whole:
+        message = "a report of neuron-monitor is cut off or garbled: take another"
+        findings.add("inconclusive", message, code="neuron.unread", kind="untested")
 
 
 def report_counts(errors: list[ErrorCount], wording: str, thresholds: Thresholds, findings: Findings) -> None:
     most = thresholds.neuron.corrected
     for error in errors:
-        message = f"{error.name} {wording.format(error.count)}: {error.meaning.text}"
-        if error.meaning == CORRECTED and most is not None and error.count > most:
+        message, code = f"{error.name} {wording.format(error.count)}: {error.meaning.text}", error.meaning.code
+        if error.corrected and most is not None and error.count > most:
             findings.add(
                 "monitor",
                 f"{message}, over the limit of {most}",
-                component=error.component,
+                code=code,
+                part=error.part,
                 evidence=error.lines,
                 threshold="neuron.corrected",
                 measured=error.count,
                 expected=most,
             )
         else:
-            findings.add(error.meaning.verdict, message, component=error.component, evidence=error.lines)
-
-
-def report_events(log: KernelLog, findings: Findings) -> None:
-    for event in messages.find(log):
-        when = ", ".join(filter(None, (counted(len(event.entries), "time"), log.ago(event.entries.last))))
-        message = f"{event.name}: {event.meaning.text} ({when})"
-        findings.add(event.meaning.verdict, message, component=event.label, evidence=event.entries.lines)
-
-
-def test_neuron_counters(counters: Counters, node: Node, findings: Findings) -> None:
-    """No device or core has counted a hardware error in sysfs. The errors of users' jobs are only noted.
-
-    Verdicts: `replace` when an error is uncorrectable for good, or a DMA engine aborted; `reboot` when an HBM repair is
-    pending, a reset failed, or hardware failed in an unstated way; `monitor` when a peer or software may be the cause
-    Thresholds: `neuron.corrected`
-    Run against: reconstructed output, stand-in tools over real SSH, simulation
-    """
-    report_counts(counters.errors(), "is {}", node.thresholds, findings)
-    for device in counters.devices.values():
-        if device.unhealthy:
-            findings.add("reboot", f"the driver reports as unhealthy: {device.unhealthy}", component=device.label)
-        if not device.shows_ecc and not (node.host.from_file and device.shows_errors):
-            findings.add("inconclusive", "its ECC counters could not be read", component=device.label)
-    if not counters.whole:
-        garbled = [line for device in counters.devices.values() for line in device.garbled]
-        findings.add("inconclusive", "some counters are missing, cut off or not numbers", evidence=garbled)
-
-
-def test_neuron_counters_under_load(
-    counters: Counters, counters_after: Counters, thresholds: Thresholds, findings: Findings
-) -> None:
-    """No hardware error counter rose during the load, and every device is still there.
-
-    Verdicts: those of `neuron_counters`, for the rise; `reboot` when a device has gone
-    Thresholds: `neuron.corrected`
-    Run against: stand-in tools over real SSH, simulation
-    """
-    report_counts(counters_after.errors(since=counters), "rose by {} under load", thresholds, findings)
-    for index, before in counters.devices.items():
-        after = counters_after.devices.get(index)
-        if after is None:
-            findings.add("reboot", "it disappeared under load", component=before.label)
-        elif after.unhealthy and after.unhealthy != before.unhealthy:
-            findings.add("reboot", f"unhealthy since the load: {after.unhealthy}", component=after.label)
-        elif before.counters.keys() - after.counters.keys():
-            findings.add("inconclusive", "its counters could not be read again", component=after.label)
-
-
-def test_neuron_monitor(reports: Reports, thresholds: Thresholds, findings: Findings) -> None:
-    """neuron-monitor shows no uncorrected ECC error on a device, and no hardware error in a running job.
-
-    Verdicts: `replace` when an ECC error is uncorrected; `reboot` when that is in HBM which the chip may repair, or a
-    job met a hardware error; `monitor` when a job met a failure that software can cause too
-    Thresholds: `neuron.corrected`
-    Run against: reconstructed output, stand-in tools over real SSH, simulation
-    """
-    report_counts(reports.errors, "is {}", thresholds, findings)
-    if reports.complaints or not reports.ecc or len(reports.ecc) < reports.devices:
-        cause = reports.complaints[0] if reports.complaints else "neuron_hw_counters is absent or short"
-        findings.add("inconclusive", f"neuron-monitor did not measure every device's ECC errors: {cause}")
-    if not reports.whole:
-        findings.add("inconclusive", "a report of neuron-monitor is cut off or garbled")
-
-
-def test_neuron_kernel_log(kernel_log: KernelLog, node: Node, findings: Findings) -> None:
-    """This boot's kernel log has no error that AWS's node problem detector watches for, and no failed reset.
-
-    Verdicts: `replace` when memory failed for good or a DMA engine aborted; `reboot` when an HBM error is repairable or
-    a reset failed; `monitor` when a collective hung, which is probably a peer's fault
-    Thresholds: `kernel.acknowledged`
-    Run against: reconstructed output, stand-in tools over real SSH, simulation
-    """
-    if node.host.from_file and not messages.mentions(kernel_log):
-        pytest.skip("the file has no message from Neuron")
-    report_events(kernel_log.unacknowledged(node.thresholds), findings)
-
-
-def test_neuron_kernel_log_under_load(kernel_log: KernelLog, kernel_log_after: KernelLog, findings: Findings) -> None:
-    """The load added no Neuron error to the kernel log. Only a running job reports them, so an idle log proves little.
-
-    Verdicts: those of `neuron_kernel_log`
-    Run against: simulation
-    """
-    report_events(kernel_log_after.since(kernel_log), findings)
+            findings.add(error.meaning.verdict, message, code=code, kind="event", part=error.part, evidence=error.lines)

@@ -5,24 +5,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nodeproof.model.part import Part
 from nodeproof.model.verdict import Verdict
 
 
 class Meaning(NamedTuple):
     verdict: Verdict
     text: str
+    code: str = "neuron.other"
 
 
-SRAM = Meaning(Verdict.REPLACE, "uncorrectable error in on-chip memory")
-HBM = Meaning(Verdict.REPLACE, "uncorrectable HBM error")
-REPAIRABLE = Meaning(Verdict.REBOOT, "uncorrectable HBM error that a restart repairs")
-DMA = Meaning(Verdict.REPLACE, "a DMA engine aborted")
-PEER = Meaning(Verdict.MONITOR, "a collective hung, probably through another node's fault")
-HARDWARE = Meaning(Verdict.REBOOT, "hardware error of no stated kind")
-RESET = Meaning(Verdict.REBOOT, "a reset failed")
-UNCLEAR = Meaning(Verdict.MONITOR, "a failure that software can cause too; --level deep tests the cores")
-CORRECTED = Meaning(Verdict.HEALTHY, "corrected memory error")
-USER = Meaning(Verdict.HEALTHY, "a job's own error")
+SRAM = Meaning(Verdict.REPLACE, "uncorrectable error in on-chip memory", "neuron.sram")
+HBM = Meaning(Verdict.REPLACE, "uncorrectable HBM error", "neuron.hbm")
+REPAIRABLE = Meaning(Verdict.REBOOT, "uncorrectable HBM error that a restart repairs", "neuron.hbm-repairable")
+DMA = Meaning(Verdict.REPLACE, "a DMA engine aborted", "neuron.dma")
+PEER = Meaning(Verdict.MONITOR, "a collective hung, probably through another node's fault", "neuron.peer-hang")
+HARDWARE = Meaning(Verdict.REBOOT, "hardware error of no stated kind", "neuron.hardware")
+RESET = Meaning(Verdict.REBOOT, "a reset failed", "neuron.reset")
+UNCLEAR = Meaning(
+    Verdict.MONITOR, "a failure that software can cause too; a run at level deep tests the cores", "neuron.unclear"
+)
+HUNG_ONCE = Meaning(Verdict.MONITOR, "a core hung under nodeproof's own workload", "neuron.unclear")
+HUNG_TWICE = Meaning(Verdict.REPLACE, "the same core hung in both tries of nodeproof's own workload", "neuron.hang")
+CORRECTED = Meaning(Verdict.HEALTHY, "corrected memory error", "neuron.corrected")
+USER = Meaning(Verdict.HEALTHY, "a job's own error", "neuron.job-error")
 
 # By their names in sysfs and in neuron-monitor.
 _COUNTERS = {
@@ -57,15 +63,28 @@ def meaning(counter: str) -> Meaning | None:
 class ErrorCount:
     """One error counter that is above zero. A device's cores are added up."""
 
-    component: str
+    part: Part
     name: str
     count: int
     meaning: Meaning
     lines: tuple[str, ...] = ()
 
+    @property
+    def component(self) -> str:
+        return self.part.component
+
+    @property
+    def corrected(self) -> bool:
+        return self.meaning == CORRECTED
+
 
 def label(device: int | str | None) -> str:
     return "" if device is None else f"Neuron device {device}"
+
+
+def part(index: int, serial: str = "", pci: str = "") -> Part:
+    name = f"{label(index)} (serial {serial})" if serial else label(index)
+    return Part(name, serial=serial, pci=pci, kind="neuron", index=index)
 
 
 _MESSAGES = [
@@ -78,23 +97,46 @@ _MESSAGES = [
 ]
 RUNTIME_SIGNS = ("Uncorrectable ", "NRT_EXEC_HW_ERR", "abort state", "collectives status", " ms) on ")
 _DEVICE = re.compile(r"(?:\[ND |\[MLA |Neuron Device )(\d{1,4})")
+_CORE = re.compile(r"\bNC (\d{1,3})")
+SECOND_TRY = "nodeproof: second try"
 
 
 @dataclass(frozen=True)
 class RuntimeFault:
-    component: str
+    part: Part | None
     meaning: Meaning
     lines: list[str]
 
+    @property
+    def component(self) -> str:
+        return self.part.component if self.part else ""
 
-def runtime_faults(text: str) -> list[RuntimeFault]:
-    """What the Neuron runtime reported in a program's output: each kind on each device once."""
-    found: dict[tuple[str, Meaning], RuntimeFault] = {}
+
+def runtime_faults(text: str, ranks: int | None = None) -> list[RuntimeFault]:
+    """What the Neuron runtime reported in a program's output: each kind on each device once.
+
+    `ranks` is given for our own workloads, which are run again after a hang. Every core runs the same program, so
+    one that hangs both times while most do not is at fault.
+    """
+    first, _, second = text.partition(SECOND_TRY)
+    both = _hung(first) & _hung(second)
+    found: dict[tuple[int | None, Meaning], RuntimeFault] = {}
     for line, kind in _reports(text):
-        device = _DEVICE.search(line)
-        key = label(device[1] if device else None), kind
-        found.setdefault(key, RuntimeFault(*key, [])).lines.append(line)
+        device, core = _place(line)
+        if ranks and kind == UNCLEAR:
+            kind = HUNG_TWICE if (device, core) in both and len(both) * 2 <= ranks else HUNG_ONCE
+        fault = RuntimeFault(None if device is None else part(device), kind, [])
+        found.setdefault((device, kind), fault).lines.append(line)
     return list(found.values())
+
+
+def _place(line: str) -> tuple[int | None, int | None]:
+    device, core = _DEVICE.search(line), _CORE.search(line)
+    return int(device[1]) if device else None, int(core[1]) if core else None
+
+
+def _hung(text: str) -> set[tuple[int | None, int | None]]:
+    return {place for line, kind in _reports(text) if kind == UNCLEAR and (place := _place(line))[0] is not None}
 
 
 def _reports(text: str) -> Iterator[tuple[str, Meaning]]:

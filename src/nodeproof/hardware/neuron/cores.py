@@ -1,7 +1,10 @@
 """How a load finds every core of its node."""
 
+import re
+
 from nodeproof.hardware.base import Host
 from nodeproof.hardware.neuron import ls
+from nodeproof.hardware.neuron.codes import SECOND_TRY
 
 _COUNT = r"""
 unset NEURON_RT_VISIBLE_CORES NEURON_RT_NUM_CORES NEURON_RT_ROOT_COMM_ID
@@ -13,6 +16,20 @@ echo "nodeproof: $cores NeuronCores"
 cd "$NODEPROOF_SCRATCH" || exit 3
 export TMPDIR="$NODEPROOF_SCRATCH" PYTHONDONTWRITEBYTECODE=1
 """
+
+# Runs the shell function `attempt`, and runs it again if a core hung.
+TRY_TWICE = f"""
+try() {{ {{ attempt 2>&1; echo $? >status; }} | tee output; }}
+try
+if grep -qE '(execution|inference) timeout .[0-9]+ ms' output; then echo; echo '{SECOND_TRY}'; try; fi
+exit "$(cat status)"
+"""
+
+
+def announced(text: str) -> int | None:
+    """How many cores a load said that it would use."""
+    match = re.search(r"^nodeproof: (\d{1,9}) NeuronCores$", text, re.MULTILINE)
+    return int(match[1]) if match else None
 
 
 def expected(host: Host) -> int:

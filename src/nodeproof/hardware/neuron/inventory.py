@@ -2,17 +2,19 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from nodeproof.hardware.base import Host, Tool, completed, sections
-from nodeproof.hardware.neuron import ls, monitor, sysfs
+from nodeproof.hardware.base import Host, Tool, completed, sections, unreadable
+from nodeproof.hardware.neuron import codes, ls, monitor, sysfs
 from nodeproof.model.command import Command, Result
+from nodeproof.model.part import Part
 from nodeproof.model.text import last_line
 from nodeproof.thresholds.file import type_name
 from nodeproof.thresholds.layers import Layers, load_shipped
 
 # Before Neuron 2.28, neuron-ls can fail when another is running.
 _SCRIPT = rf"""
+echo '== inventory'
 echo '== neuron-driver'
 [ ! -d /sys/module/neuron ] && [ ! -d {sysfs.FOLDER} ] || echo "loaded $(cat /sys/module/neuron/version 2>/dev/null)"
 echo '== neuron-sysfs'
@@ -21,6 +23,8 @@ if command -v neuron-ls >/dev/null; then
     echo '== neuron-ls'
     neuron-ls || {{ sleep 1; neuron-ls; }}
 fi
+echo
+echo '== end'
 """
 
 
@@ -39,6 +43,16 @@ class Inventory:
     """The driver's version. Empty if it is unknown, and None if the driver is not loaded."""
     problem: str = ""
     """What neuron-ls said, if it is installed and failed."""
+    known_to_driver: frozenset[int] | None = None
+    """The indexes that sysfs has. None where only a tool's output shows the node, or part of it."""
+    addresses: dict[int, str] = field(default_factory=dict)
+
+    def part(self, index: int) -> Part:
+        return codes.part(index, pci=self.addresses.get(index, ""))
+
+    def built(self, instance_type: str) -> int | None:
+        """How many devices the type has that the tool names, or else this type."""
+        return devices_of(self.instance_type or instance_type)
 
     @property
     def implied(self) -> int:
@@ -63,7 +77,9 @@ def recognise(text: str) -> bool:
 
 def parse(result: Result) -> Inventory:
     text = completed(result).stdout
-    if text.startswith("== neuron-driver\n"):
+    if text.startswith("== inventory") and not text.endswith("\n== end\n"):
+        raise unreadable("the listing of Neuron devices", result)
+    if text.startswith(("== inventory\n", "== neuron-driver\n")):
         return _live(result)
     if ls.recognise(text):
         return _listed(ls.read(text), "")
@@ -80,19 +96,22 @@ def parse(result: Result) -> Inventory:
 
 def _live(result: Result) -> Inventory:
     parts = sections(result.stdout)
-    loaded = parts["neuron-driver"].strip()
+    loaded = parts.get("neuron-driver", "").strip()
     driver = loaded.removeprefix("loaded").strip() if loaded else None
     listing = ls.read(parts.get("neuron-ls", ""))
-    if listing.whole:
-        return _listed(listing, driver or "")
     devices = frozenset(map(int, re.findall(r"^neuron(\d{1,4})$", parts.get("neuron-sysfs", ""), re.MULTILINE)))
+    if listing.whole:
+        return replace(_listed(listing, driver or ""), known_to_driver=devices)
     said = last_line(result.stderr) or last_line(parts.get("neuron-ls", "")) or "it printed nothing"
-    return Inventory(devices, driver=driver, problem=said if "neuron-ls" in parts else "")
+    return Inventory(devices, driver=driver, problem=said if "neuron-ls" in parts else "", known_to_driver=devices)
 
 
 def _listed(listing: ls.Listing, driver: str) -> Inventory:
     linked = frozenset(peer for device in listing.devices.values() for peer in device.connected)
-    return Inventory(frozenset(listing.devices), linked, listing.instance_type, listing.whole, driver=driver)
+    # Older releases leave out the PCI domain.
+    addresses = {n: d.bdf if d.bdf.count(":") == 2 else f"0000:{d.bdf}" for n, d in listing.devices.items() if d.bdf}
+    devices = frozenset(listing.devices)
+    return Inventory(devices, linked, listing.instance_type, listing.whole, driver=driver, addresses=addresses)
 
 
 def _command(host: Host) -> Command:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nodeproof.hardware.base import Host, Program, Tool, completed, unreadable
-from nodeproof.hardware.neuron.codes import HBM, ErrorCount, Meaning, label, meaning
+from nodeproof.hardware.neuron.codes import HBM, REPAIRABLE, ErrorCount, Meaning, meaning, part
 from nodeproof.hardware.neuron.documents import documents, items, table, whole_number
 from nodeproof.model.command import Command, Result
+from nodeproof.model.part import Part
 from nodeproof.model.verdict import Verdict
 
 _PROGRAM = Program("neuron-monitor", "install aws-neuronx-tools", ("/opt/aws/neuron/bin",))
@@ -29,7 +30,7 @@ echo '{json.dumps(_SETTINGS)}' | sample -c /dev/stdin || sample </dev/null
 _OPENING = re.compile(r'\{\s*"(?:neuron_runtime_data|system_data|instance_info|neuron_hardware_info)"')
 _COUNTERS_ALONE = re.compile(r'\{(?=[^{}]{0,200}"neuron_devices")')
 _MAYBE_REPAIRABLE = Meaning(
-    Verdict.REBOOT, "uncorrectable HBM error; on this chip only sysfs shows if it is repairable"
+    Verdict.REBOOT, "uncorrectable HBM error; on this chip only sysfs shows if it is repairable", REPAIRABLE.code
 )
 
 
@@ -58,12 +59,17 @@ class Reports:
         return bool(re.match(r"v[3-9]", cores) or re.match(r"(?:ml\.)?trn[2-9]", self.instance_type))
 
     @property
+    def parts(self) -> list[Part]:
+        """The devices whose ECC counters it shows."""
+        return [part(index) for index in self.ecc]
+
+    @property
     def errors(self) -> list[ErrorCount]:
-        parts = [(label(index), counts) for index, counts in self.ecc.items()]
-        parts += [(f"process {pid}", counts) for pid, counts in self.executions.items()]
+        sources = [(part(index), counts) for index, counts in self.ecc.items()]
+        sources += [(Part(f"process {pid}"), counts) for pid, counts in self.executions.items()]
         return [
-            ErrorCount(part, name, count, _MAYBE_REPAIRABLE if kind == HBM and self.repairs_hbm else kind)
-            for part, counts in parts
+            ErrorCount(source, name, count, _MAYBE_REPAIRABLE if kind == HBM and self.repairs_hbm else kind)
+            for source, counts in sources
             for name, count in counts.items()
             if count > 0 and (kind := meaning(name))
         ]

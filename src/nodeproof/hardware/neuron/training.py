@@ -9,13 +9,31 @@ from dataclasses import dataclass
 from nodeproof.hardware import python
 from nodeproof.hardware.base import Host, Program, Tool, completed
 from nodeproof.hardware.neuron import cores, nccom
-from nodeproof.hardware.neuron.codes import RUNTIME_SIGNS, RuntimeFault, runtime_faults
-from nodeproof.model.command import Command, Result
+from nodeproof.hardware.neuron.codes import RUNTIME_SIGNS, SECOND_TRY, RuntimeFault, runtime_faults
+from nodeproof.model.command import Command, Need, Result
 from nodeproof.model.text import last_line, one_line
 from nodeproof.model.verdict import Level
 
-_FIX = "install torch-neuronx, or set paths.torchrun to the one in its virtual environment"
-_PROGRAM = Program("torchrun", _FIX, ("/opt/aws_neuronx_venv_pytorch*/bin", '"$HOME"/aws_neuron*_venv_pytorch*/bin'))
+_FIX = (
+    "install torch-neuronx, or set paths.torchrun to the one in its virtual environment; "
+    "AWS's images have it only up to Neuron 2.31"
+)
+_VENVS = ("/opt/aws_neuronx_venv_pytorch*", '"$HOME"/aws_neuron*_venv_pytorch*')
+# An environment that has torch-neuronx comes first. vLLM's has torchrun too.
+_PROGRAM = Program(
+    "torchrun",
+    _FIX,
+    tuple(
+        venv + way for way in ("/lib/python*/site-packages/torch_neuronx/../../../../bin", "/bin") for venv in _VENVS
+    ),
+)
+_HAS_NEURONX = r"""
+torchrun=$(command -v torchrun) || exit 0
+for python in "$(sed -n '1s|^#! *\(/[^ ]*/python[^ /]*\).*|\1|p' "$torchrun")" "${torchrun%/*}/python" python3; do
+    ! command -v "$python" >/dev/null || break
+done
+"$python" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch_neuronx"))'
+"""
 
 # torch-neuronx calls the other programs of its virtual environment by name. Casting to bf16 would spoil the sums.
 _SCRIPT = r"""
@@ -23,9 +41,10 @@ cat >training.py
 PATH=$(dirname "$(command -v torchrun)"):$PATH
 unset XLA_USE_BF16 XLA_DOWNCAST_BF16 NEURON_CC_FLAGS NEURON_RT_STOCHASTIC_ROUNDING_EN
 export NEURON_COMPILE_CACHE_URL="$NODEPROOF_SCRATCH/cache" OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo
-port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])') || exit
-torchrun --nnodes=1 --nproc_per_node="$cores" --master_addr=127.0.0.1 --master_port="$port" training.py "$backend"
-"""
+attempt() {
+    port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])') &&
+    torchrun --nnodes=1 --nproc_per_node="$cores" --master_addr=127.0.0.1 --master_port="$port" training.py "$backend"
+}"""
 
 _REPORT = re.compile(r"^nodeproof-training (\{.*\})$", re.MULTILINE)
 _EXCEPTION = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception): .+)$", re.MULTILINE)
@@ -57,6 +76,8 @@ class Training:
     faults: list[RuntimeFault]
     problem: str
     """Why it did not run in full."""
+    foreign: bool = False
+    """It is another program's output, in which the Neuron runtime reports a fault."""
 
     @property
     def usual_loss(self) -> float | None:
@@ -74,7 +95,7 @@ def recognise(text: str) -> bool:
 
 def parse(result: Result) -> Training:
     text = f"{result.stdout}\n{result.stderr}"
-    faults = runtime_faults(text)
+    faults = runtime_faults(text, cores.announced(text))
     # A core that fails leaves the other ranks waiting until the deadline.
     if not faults:
         completed(result)
@@ -86,13 +107,15 @@ def parse(result: Result) -> Training:
             started, backend, torch = int(report["ranks"]), str(report["backend"]), str(report["torch"])
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             continue
-        if rank.losses:
+        # A wrong sum in the first try stands.
+        if rank.losses and not (rank.rank in ranks and ranks[rank.rank].wrong):
             ranks[rank.rank] = rank
     problem = ""
     if result.failure or result.exit_code > 0 or not ranks or len(ranks) != started:
         finished = f"{len(ranks)} of {started} ranks" if ranks else "no rank"
-        problem = f"{finished} finished the training workload: {result.cause or _cause(text)}"
-    return Training([ranks[number] for number in sorted(ranks)], backend, torch, faults, problem)
+        problem = f"{finished} finished the training workload: {result.cause or _cause(text.rpartition(SECOND_TRY)[2])}"
+    foreign = bool(faults) and not ranks and not cores.announced(text)
+    return Training([ranks[number] for number in sorted(ranks)], backend, torch, faults, problem, foreign)
 
 
 def _cause(text: str) -> str:
@@ -106,14 +129,16 @@ def _cause(text: str) -> str:
 
 
 def _command(host: Host) -> Command:
+    backend = host.thresholds.neuron.backend
+    neuronx = Need("torch-neuronx", f"({_PROGRAM.locate(host)}{_HAS_NEURONX})", _FIX)
     return Command(
-        script=f"{_PROGRAM.require(host)}{cores.prepare(host)}backend={host.thresholds.neuron.backend}{_SCRIPT}",
+        script=f"{_PROGRAM.require(host)}{cores.prepare(host)}backend={backend}{_SCRIPT}{cores.TRY_TWICE}",
         stdin=python.source("neuron/onnode/neuron_training"),
         # Nearly all of it is compiling.
         seconds=300,
-        timeout=1800,
+        timeout=2400,
         device="Neuron",
-        needs=(_PROGRAM.need(host),),
+        needs=(_PROGRAM.need(host),) if backend == "gloo" else (_PROGRAM.need(host), neuronx),
     )
 
 

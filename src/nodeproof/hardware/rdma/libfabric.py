@@ -15,6 +15,9 @@ _FOLDERS = ("/opt/amazon/efa/bin", "/usr/local/bin", "/opt/libfabric/bin")
 _FI_INFO = Program("fi_info", "run AWS's EFA installer", _FOLDERS)
 _FI_PINGPONG = Program("fi_pingpong", "run AWS's EFA installer", _FOLDERS)
 
+# The EFA provider otherwise probes for GPU memory as it starts. That takes seconds, and leaves a context on GPU 0.
+HOST_MEMORY_ONLY = "FI_HMEM=system"
+
 _ENTRY = re.compile(r"^[ \t]*provider: (\S+)\n[ \t]+fabric: .*\n[ \t]+domain: (\S+)", re.M)
 _VERBOSE_START = re.compile(r"^[ \t]*fi_info:\n[ \t]+caps: ", re.M)
 _NOTHING = re.compile(r"^ *fi_getinfo: -\d+.*$", re.M)
@@ -38,9 +41,10 @@ def _device(domain: str) -> str:
 
 
 def _info_command(host: Host) -> Command:
-    listing = f"fi_info -p {shlex.quote(host.thresholds.efa.provider)} -t FI_EP_RDM"
+    listing = f"{HOST_MEMORY_ONLY} fi_info -p {shlex.quote(host.thresholds.efa.provider)} -t FI_EP_RDM"
     needs = () if host.thresholds.efa.unused else (_FI_INFO.need(host),)
-    return Command(script=f"{_FI_INFO.require(host)}fi_info --version\n{listing}", by_hand=listing, needs=needs)
+    script = f"{_FI_INFO.require(host)}{HOST_MEMORY_ONLY} fi_info --version\n{listing}"
+    return Command(script=script, by_hand=listing, needs=needs)
 
 
 def parse_info(result: Result) -> Providers:
@@ -138,10 +142,10 @@ def _ping_command(host: Host) -> Command:
     if efa.unused:
         return Command(script="true", seconds=1)
     provider = shlex.quote(efa.provider)
-    by_hand = f"FI_EFA_ENABLE_SHM_TRANSFER=0 fi_pingpong -p {provider} -e rdm -d DEVICE-rdm"
+    by_hand = f"{HOST_MEMORY_ONLY} FI_EFA_ENABLE_SHM_TRANSFER=0 fi_pingpong -p {provider} -e rdm -d DEVICE-rdm"
     programs = _FI_INFO.require(host) + _FI_PINGPONG.require(host)
     return Command(
-        script=f"{programs}provider={provider} limit={efa.timeout}{PAIR}{_PINGPONG}",
+        script=f"{programs}export {HOST_MEMORY_ONLY}\nprovider={provider} limit={efa.timeout}{PAIR}{_PINGPONG}",
         by_hand=f"{by_hand} & sleep 2; {by_hand} localhost",
         seconds=2 * cards,
         timeout=70 + 2 * cards * (efa.timeout + 5),

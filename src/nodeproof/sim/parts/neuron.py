@@ -4,7 +4,18 @@ import json
 
 from nodeproof.model.command import Command, Result
 from nodeproof.model.identity import PciDevice
-from nodeproof.sim.node import KERNEL_LINES, MISSING_PROGRAMS, PCI, UPTIME, SimNode, answers, fault, printed
+from nodeproof.sim.node import (
+    BARE,
+    KERNEL_LINES,
+    MISSING_PROGRAMS,
+    PCI,
+    UPTIME,
+    VENDOR_PROGRAMS,
+    SimNode,
+    answers,
+    fault,
+    printed,
+)
 
 
 def neuron_fault(name: str, meaning: str, verdict: str, level: str = "passive") -> str:
@@ -22,10 +33,12 @@ DMA = neuron_fault("neuron-dma", "the kernel log has an aborted Neuron DMA engin
 LOAD_ECC = neuron_fault("neuron-ecc-under-load", "load brings out an uncorrected HBM error", "replace", "basic")
 LOAD_RESET = neuron_fault("neuron-reset-under-load", "a Neuron device fails to reset under load", "reboot", "basic")
 MISSING_PROGRAMS[NO_MONITOR] = "neuron-monitor"
+VENDOR_PROGRAMS.update(("neuron-monitor", "nccom-test", "torchrun"))
 
 _DRIVER = "2.24.7.0"
 # PCI id, name, NeuronCore version, physical cores and GiB, by the start of the instance type.
 _CHIPS = {
+    "inf1": ("7064", "Inferentia", "v1", 4, 8),
     "trn1": ("7164", "Trainium1", "v2", 2, 32),
     "inf2": ("7264", "Inferentia2", "v2", 2, 32),
     "trn2": ("7364", "Trainium2", "v3", 8, 96),
@@ -68,16 +81,19 @@ def _ecc(node: SimNode, command: Command, index: int) -> dict[str, int]:
 @answers("neuron-ls")
 def neuron_ls(node: SimNode, command: Command) -> Result:
     if NO_DRIVER in node.faults:
-        return printed("== neuron-driver\n== neuron-sysfs\n== neuron-ls\n", exit_code=1)
-    text = f"== neuron-driver\nloaded {_DRIVER}\n== neuron-sysfs\n"
-    text += "".join(f"neuron{index}\n" for index in indexes(node)) + "== neuron-ls\n"
+        return printed("== inventory\n== neuron-driver\n== neuron-sysfs\n== neuron-ls\n\n== end\n")
+    text = f"== inventory\n== neuron-driver\nloaded {_DRIVER}\n== neuron-sysfs\n"
+    text += "".join(f"neuron{index}\n" for index in indexes(node))
+    if BARE in node.faults:
+        return printed(f"{text}\n== end\n")
+    text += "== neuron-ls\n"
     if not indexes(node):
-        return printed(text, exit_code=1)
+        return printed(f"{text}\n== end\n")
     cores, memory = node.built.neuron.cores, _CHIPS[node.instance_type[:4]][4]
     rule = "+--------+--------+--------+--------------+\n"
     heading = "| NEURON | NEURON | NEURON |     PCI      |\n| DEVICE | CORES  | MEMORY |     BDF      |\n"
     rows = "".join(f"| {index:<6} | {cores:<6} | {memory} GB  | {_address(index)} |\n" for index in indexes(node))
-    return printed(f"{text}instance-type: {node.instance_type}\n{rule}{heading}{rule}{rows}{rule}")
+    return printed(f"{text}instance-type: {node.instance_type}\n{rule}{heading}{rule}{rows}{rule}\n== end\n")
 
 
 @answers("neuron-sysfs")
@@ -87,7 +103,11 @@ def sysfs(node: SimNode, command: Command) -> Result:
     _, name, _, cores, _ = _CHIPS[node.instance_type[:4]]
     lines = []
     for index in indexes(node):
-        files: dict[str, object] = {"info/serial_number": _serial(node, index), "info/architecture/device_name": name}
+        files: dict[str, object] = {
+            "present": 1,
+            "info/serial_number": _serial(node, index),
+            "info/architecture/device_name": name,
+        }
         files |= {f"stats/hardware/{counter}": count for counter, count in _ecc(node, command, index).items()}
         for core in range(cores):
             hit = node.faults if (index, core) == (_victim(node), 1) else frozenset()
@@ -97,14 +117,15 @@ def sysfs(node: SimNode, command: Command) -> Result:
                 "exec_bad_input": 12 * (JOB_ERRORS in hit),
                 "hw_collectives_error": int(PEER_HANG in hit),
             }
+            files[f"neuron_core{core}/present"] = 1
             files |= {f"neuron_core{core}/stats/status/{counter}/total": count for counter, count in status.items()}
         lines += [f"neuron{index}/{path}:{value}\n" for path, value in files.items()]
-    return printed("".join(lines))
+    return printed(f"== counters\n{''.join(lines)}== end\n")
 
 
 @answers("neuron-monitor")
 def monitor(node: SimNode, command: Command) -> Result:
-    if NO_MONITOR in node.faults:
+    if node.faults & {NO_MONITOR, BARE}:
         return printed("", exit_code=127, stderr="neuron-monitor was not found: install aws-neuronx-tools\n")
     present = [] if NO_DRIVER in node.faults else indexes(node)
     devices = [{"neuron_device_index": index, **_ecc(node, command, index)} for index in present]

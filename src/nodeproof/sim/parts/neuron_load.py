@@ -3,7 +3,7 @@
 import json
 
 from nodeproof.model.command import Command, Result
-from nodeproof.sim.node import SimNode, answers, printed
+from nodeproof.sim.node import BARE, SimNode, answers, printed
 from nodeproof.sim.parts import nccom_table
 from nodeproof.sim.parts.neuron import NO_DRIVER, indexes, neuron_fault
 
@@ -20,6 +20,8 @@ def _ranks(node: SimNode) -> int:
 
 @answers("neuron-training")
 def training(node: SimNode, command: Command) -> Result:
+    if BARE in node.faults:
+        return printed("", exit_code=127, stderr="torchrun was not found: install torch-neuronx\n")
     if NO_DRIVER in node.faults:
         return printed("", exit_code=1, stderr="RuntimeError: the Neuron runtime could not be initialized\n")
     lines = [f"nodeproof: {_ranks(node)} NeuronCores"]
@@ -33,6 +35,8 @@ def training(node: SimNode, command: Command) -> Result:
 
 @answers("nccom-test-local")
 def local_nccom(node: SimNode, command: Command) -> Result:
+    if BARE in node.faults:
+        return printed("", exit_code=127, stderr="nccom-test was not found: install aws-neuronx-tools\n")
     start = f"nodeproof: {_ranks(node)} NeuronCores\n"
     if NO_DRIVER in node.faults:
         return printed(f"{start}Neuron DKMS Driver is not running!\n", exit_code=1)

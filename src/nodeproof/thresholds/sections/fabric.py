@@ -31,6 +31,9 @@ class Ib(Struct, frozen=True):
     ports: Annotated[int, figure("ports", "Active InfiniBand or RoCE ports in the compute fabric")] | None = None
     rate: Annotated[float, figure("Gb/s", "Rate of each of those ports")] | None = None
     devices: Annotated[tuple[str, ...], setting("Their devices' names. By default they are worked out")] = ()
+    addresses: Annotated[
+        tuple[str, ...], setting("Their PCI addresses, with /2 for a function's second port. By default, like nodes'")
+    ] = ()
     flaps: Annotated[int, figure("drops", "Drops of one link within a day that rule a node out", least=1)] = 1
     symbol_errors: Annotated[int, figure("errors/h", "The most symbol errors on one link")] = 0
     bandwidth: _Bandwidth | None = None
