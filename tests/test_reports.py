@@ -38,7 +38,7 @@ def demo(tmp_path_factory):
 
 def test_the_page_filters_and_drills_down(demo):
     with opened(demo.folder / "report.html") as page:
-        names = page.locator("#np-matrix button")
+        names = page.locator("#np-matrix tbody button")
         expect(page.locator("#np-map button")).to_have_count(16)
         expect(names).to_have_count(16)
         assert page.locator("#np-plots figure").count() > 0
@@ -53,7 +53,7 @@ def test_the_page_filters_and_drills_down(demo):
         names.click()
 
         expect(page.locator("#np-detail pre").first).to_contain_text("NVRM: Xid")
-        assert page.locator("#np-detail a").last.get_attribute("href") == "tickets/sim-0011.md"
+        assert page.locator("#np-detail a").first.get_attribute("href") == "#ticket=tickets/sim-0011.md"
 
 
 def test_verdicts_json_follows_its_published_schema(demo):

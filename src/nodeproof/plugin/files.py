@@ -1,9 +1,6 @@
 """Fills the run's folder, in part through pytest's JUnit writer and pytest-html."""
 
-import html
 import shutil
-from collections import Counter
-from typing import Any
 
 import pytest
 from pytest_metadata.plugin import metadata_key
@@ -15,12 +12,11 @@ from nodeproof.engine.settings import Settings
 from nodeproof.model.text import user_path
 from nodeproof.plugin import internals, selection
 from nodeproof.plugin.earlier import Earlier, options_to_keep
-from nodeproof.reports import junit, log, metrics, page, results, summary, tickets
+from nodeproof.plugin.html_page import PAGE, HtmlPage
+from nodeproof.reports import junit, log, page
 from nodeproof.reports.cloudwatch import CloudWatch
 from nodeproof.reports.folder import RunFolder
-
-_ROWS = 300
-"""pytest-html spends 600 bytes on a row. In a run with more tests, its table has only this many that did not pass."""
+from nodeproof.reports.publish import Reports
 
 
 class Files:
@@ -31,10 +27,8 @@ class Files:
         self._config = config
         self._settings = settings
         self._earlier = earlier
-        self._concluded: Conclusion | None = None
-        self._page: Any = None
-        self._rows = 0
-        self._dropped: Counter[str] = Counter()
+        self._page = config.stash[PAGE] = HtmlPage(page.title(settings.run_id, simulated=settings.simulated))
+        config.pluginmanager.register(self._page, "nodeproof-page")
         self._cloudwatch = CloudWatch(option.cloudwatch) if option.cloudwatch else None
         resumed = earlier.folder if earlier and earlier.use == "resume" else None
         chosen = str(resumed) if resumed else option.report_dir
@@ -75,16 +69,19 @@ class Files:
         return evidence
 
     def write(self, concluded: Conclusion) -> None:
-        self._concluded = concluded
         record, folder = concluded.record, self.folder.path
         internals.describe_junit_suite(
             self._config, junit.suite_name(record), junit.suite_properties(record, concluded.outcomes)
         )
-        results.write(record, folder)
+        reports = self._page.reports = Reports(record)
+        reports.write(folder, concluded.outcomes)
         concluded.fleet.write(folder)
-        log.write(record, concluded.outcomes, folder)
-        for report in (junit, metrics, summary, tickets):
-            report.write(record, folder)
+
+    def write_interim(self, concluded: Conclusion) -> None:
+        """The reports of a soak that is still running."""
+        reports = Reports(concluded.record)
+        reports.write(self.folder.path, concluded.outcomes)
+        reports.write_page(self.folder.path)
 
     def send_log(self) -> None:
         """Raises `ServiceError`."""
@@ -98,27 +95,3 @@ class Files:
             if wanted and copy.resolve() != (self.folder.path / name).resolve():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self.folder.path / name, copy)
-
-    def pytest_html_report_title(self, report: Any) -> None:
-        self._page = report
-        report.title = f"nodeproof {self._settings.run_id}{' (SIMULATED)' * self._settings.simulated}"
-
-    def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
-        # pytest-html puts the test's id into the page as it is.
-        cells[1] = f'<td class="col-testId">{html.escape(report.nodeid)}</td>'
-        if report.passed and report.when != "call":
-            return
-        if self._concluded and len(self._concluded.outcomes) > _ROWS:
-            self._rows += report.failed
-            if not report.failed or self._rows > _ROWS:
-                cells.clear()
-                self._dropped["error" if report.failed and report.when != "call" else report.outcome] += 1
-
-    def pytest_html_results_table_html(self, data: list[str]) -> None:
-        data[:] = [text if len(text) < 4000 else text[:4000].rpartition("&")[0] or text[:4000] for text in data[:3]]
-
-    def pytest_html_results_summary(self, prefix: list[str]) -> None:
-        for outcome, count in self._dropped.items():  # A dropped row is dropped from the counts too.
-            self._page.outcomes[outcome]["value"] += count
-        if self._concluded:
-            prefix.append(page.render(self._concluded.record, abridged=bool(self._dropped)))

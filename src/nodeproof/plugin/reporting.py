@@ -5,12 +5,17 @@ from collections.abc import Sequence
 from typing import Literal
 
 import pytest
+from pytest_html.basereport import BaseReport  # type: ignore[import-untyped]
 
-from nodeproof.model.record import Outcome
+from nodeproof.model.record import NodeRecord, Outcome
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
+from nodeproof.plugin.html_page import PAGE
 from nodeproof.reports import junit
+from nodeproof.reports.faults import Faults
 
+_ROWS = 300
+"""pytest-html spends 600 bytes on a row. In a run with more tests, it hears only of this many that did not pass."""
 _JUNIT_ROOM = 5_000_000
 """Characters for all failures' text. Each is written twice, escaped, and GitLab reads no file over 30 MB."""
 
@@ -20,20 +25,34 @@ class MonitorWarning(pytest.PytestWarning):
 
 
 def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
-    hook = session.config.hook
-    session.testscollected = len(outcomes)
+    config, page = session.config, session.config.stash[PAGE]
+    assert page.reports
+    hook, faults = config.hook, page.reports.faults
+    session.testscollected = page.tests = len(outcomes)
+    nodes = {node.name: node for node in page.reports.record.nodes}
     # Jenkins's schema allows no properties in a test case, so they are there only in pytest's older JUnit family.
-    with_properties = session.config.getini("junit_family") != "xunit2"
+    with_properties = config.getini("junit_family") != "xunit2"
     room = _JUNIT_ROOM // (1 + sum(not outcome.verdict.accepted for outcome in outcomes))
+    tables = [plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, BaseReport)]
+    tell_the_others = config.pluginmanager.subset_hook_caller("pytest_runtest_logreport", tables)
+    rows = 0
     for outcome in outcomes:
-        test_id = outcome.test.id
+        test_id, text = outcome.test.id, _text(outcome, nodes.get(outcome.test.node), faults)
         path, _, name = test_id.partition("::")
         location = (path, 0, name)
+        shown = text if len(text) <= room else f"{text[:room]}... (the rest is in verdicts.json)"
+        reports = _reports(outcome, location, shown, with_properties)
+        result = reports[-2]
+        rows += result.failed
+        tell = hook.pytest_runtest_logreport
+        if len(outcomes) > _ROWS and (not result.failed or rows > _ROWS):
+            tell = tell_the_others
+            page.dropped["error" if result.failed and result.when != "call" else result.outcome] += 1
         hook.pytest_runtest_logstart(nodeid=test_id, location=location)
-        for report in _reports(outcome, location, room, with_properties):
-            hook.pytest_runtest_logreport(report=report)
+        for report in reports:
+            tell(report=report)
         if outcome.verdict == Verdict.MONITOR:
-            message = warnings.WarningMessage(MonitorWarning(_text(outcome)), MonitorWarning, path, 0)
+            message = warnings.WarningMessage(MonitorWarning(text), MonitorWarning, path, 0)
             arguments = {"warning_message": message, "when": "runtest", "nodeid": test_id, "location": None}
             hook.pytest_warning_recorded.call_historic(kwargs=arguments)
         hook.pytest_runtest_logfinish(nodeid=test_id, location=location)
@@ -41,10 +60,9 @@ def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
 
 
 def _reports(
-    outcome: Outcome, location: tuple[str, int, str], room: int, with_properties: bool
+    outcome: Outcome, location: tuple[str, int, str], text: str, with_properties: bool
 ) -> list[pytest.TestReport]:
-    verdict, text = outcome.verdict, _text(outcome)
-    text = text if len(text) <= room else f"{text[:room]}... (the rest is in verdicts.json)"
+    verdict = outcome.verdict
     left_out = outcome.status in ("skipped", "withheld")
     properties: list[tuple[str, object]] = list(outcome.properties)
     if with_properties and not left_out:
@@ -83,6 +101,9 @@ def _reports(
     return [*first, report("teardown", "passed")]
 
 
-def _text(outcome: Outcome) -> str:
+def _text(outcome: Outcome, node: NodeRecord | None, faults: Faults) -> str:
+    if not outcome.findings:
+        return ""
     ordered = sorted(outcome.findings, key=lambda finding: -finding.verdict.rank)
-    return "\n".join(junit.describe(finding, outcome.test.node or "the fleet") for finding in ordered)
+    described = [faults.describe(node, finding) for finding in ordered]
+    return junit.describe(described, outcome.test.node or "the fleet", None if outcome.verdict.accepted else node)

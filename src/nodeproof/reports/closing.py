@@ -11,12 +11,13 @@ from rich.text import Text
 
 from nodeproof.inventory.names import fold
 from nodeproof.model.record import Record
-from nodeproof.model.text import printable
-from nodeproof.reports import digest
+from nodeproof.model.text import counted, printable
+from nodeproof.reports import digest, scope
 from nodeproof.reports.console import STYLES, console_on
 
 _ROWS = 40
 _REASONS = 4
+_CHECKS = 6
 
 
 def show(record: Record, folder: Path, unreached: list[str], file: TextIO) -> None:
@@ -32,6 +33,12 @@ def show(record: Record, folder: Path, unreached: list[str], file: TextIO) -> No
         console.print(f"Common cause {cause.id} ({cause.check}): {cause.message}\n")
     if unreached:
         console.print(f"Could not stop the job on {fold(unreached)}; it will end at its own deadline.")
+    for label, nodes in scope.retest(record):
+        console.print(printable(f"{label}: {nodes}"))
+    for sentence in scope.stand_ins(record):
+        console.print(sentence)
+    if untested := _not_tested(record):
+        console.print(untested)
     for caveat in digest.caveats(record):
         console.print(printable(caveat), style="bold yellow")
     tally = Text(", ").join(
@@ -44,6 +51,17 @@ def show(record: Record, folder: Path, unreached: list[str], file: TextIO) -> No
 
 def error(message: str) -> None:
     print(f"ERROR: {printable(message)}", file=sys.stderr)
+
+
+def _not_tested(record: Record) -> str:
+    """Only what could be overlooked: the rejected nodes are in the table."""
+    accepted = [node for node in record.nodes if node.accepted]
+    checks = list(dict.fromkeys(gap.check for node in accepted for gap in node.untested))
+    if not checks:
+        return ""
+    named = ", ".join(checks[:_CHECKS]) + (f" and {len(checks) - _CHECKS} more" if checks[_CHECKS:] else "")
+    nodes = counted(sum(bool(node.untested) for node in accepted), "accepted node")
+    return f"Not tested, or only in part, on {nodes}: {named}. The report says why."
 
 
 def _shown(row: digest.Attention) -> list[str]:

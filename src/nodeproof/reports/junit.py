@@ -1,15 +1,14 @@
 """`junit-nodes.xml`, with one case a node, and the properties that pytest's `junit.xml` carries."""
 
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
 
-from nodeproof.model.finding import Finding
-from nodeproof.model.record import Outcome, Record
+from nodeproof.model.record import NodeRecord, Outcome, Record
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
-from nodeproof.reports import digest
+from nodeproof.reports import digest, faults
+from nodeproof.reports.faults import Facts, Fault, Faults
 from nodeproof.reports.folder import write_whole
 
 _TESTS_WITH_PROPERTIES = 1000
@@ -17,7 +16,7 @@ _FINDINGS_PER_NODE = 10
 
 
 def suite_name(record: Record) -> str:
-    return f"nodeproof{' (SIMULATED)' * record.run.simulated}"
+    return "nodeproof (SIMULATED)" if record.run.simulated else "nodeproof"
 
 
 def properties(outcome: Outcome) -> dict[str, str]:
@@ -39,34 +38,57 @@ def suite_properties(record: Record, outcomes: Sequence[Outcome]) -> dict[str, s
     return found
 
 
-def describe(finding: Finding, subject: str) -> str:
-    return "\n    ".join((f"{finding.verdict}: {subject}: {finding.text}", *finding.evidence))
+def describe(found: Sequence[Fault], subject: str, node: NodeRecord | None) -> str:
+    """The facts of a ticket, as plain text."""
+    lines = []
+    for fault in found:
+        lines.append(f"{fault.verdict}: {subject or fault.check}: {fault.text}")
+        details = [
+            _line(fault.facts),
+            *fault.evidence,
+            f"To see it again: {fault.reproduce}" if fault.reproduce else "",
+        ]
+        lines += (f"    {detail}" for detail in details if detail)
+    if node and (machine := _line(faults.machine(node))):
+        lines.append(machine)
+    return printable("\n".join(lines))
 
 
-def write(record: Record, folder: Path) -> None:
-    counts = digest.counts(record)
+def write(record: Record, described: Faults, folder: Path) -> None:
+    cases = [_case(record, described, node) for node in record.nodes]
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root,
         "testsuite",
         name=suite_name(record),
-        tests=str(len(record.nodes)),
-        failures=str(counts[Verdict.REBOOT] + counts[Verdict.REPLACE]),
-        errors=str(counts[Verdict.INCONCLUSIVE]),
+        tests=str(len(cases)),
+        failures=str(sum(case.find("failure") is not None for case in cases)),
+        errors=str(sum(case.find("error") is not None for case in cases)),
         skipped="0",
         timestamp=record.run.started,
     )
-    for node in record.nodes:
-        case = ElementTree.SubElement(suite, "testcase", classname="nodeproof.nodes", name=printable(node.name))
-        if node.verdict == Verdict.HEALTHY:
-            continue
-        findings = islice((f for f in node.findings if f.verdict != Verdict.HEALTHY), _FINDINGS_PER_NODE)
-        lines = [*digest.caveats(record), *(describe(finding, finding.check) for finding in findings)]
-        if node.verdict.accepted:
-            detail = ElementTree.SubElement(case, "system-out")
-        else:
-            kind, message = "failure" if node.verdict.condemns else "error", f"{node.verdict}: {node.findings[0].text}"
-            detail = ElementTree.SubElement(case, kind, type=node.verdict.value, message=message)
-        detail.text = printable("\n".join([*lines, f"Next step: {digest.NEXT_STEPS[node.verdict]}"]))
+    suite.extend(cases)
     ElementTree.indent(root)
     write_whole(folder / "junit-nodes.xml", ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def _case(record: Record, described: Faults, node: NodeRecord) -> ElementTree.Element:
+    case = ElementTree.Element("testcase", classname="nodeproof.nodes", name=printable(node.name))
+    findings = [finding for finding in faults.distinct(node) if finding.verdict != Verdict.HEALTHY]
+    if not findings:
+        return case
+    if node.accepted:
+        detail = ElementTree.SubElement(case, "system-out")
+    else:
+        kind = "error" if node.verdict == Verdict.INCONCLUSIVE else "failure"
+        message = printable(f"{node.verdict}: {findings[0].text}")
+        detail = ElementTree.SubElement(case, kind, type=node.verdict.value, message=message)
+    text = describe([described.describe(node, finding) for finding in findings[:_FINDINGS_PER_NODE]], "", node)
+    detail.text = printable(
+        "\n".join([*digest.caveats(record), text, f"Next step: {digest.next_step(node, node.name)}"])
+    )
+    return case
+
+
+def _line(facts: Facts) -> str:
+    return "; ".join(f"{label}: {value}" for label, value in facts)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from nodeproof.inventory.names import fold
 from nodeproof.model.text import printable
-from nodeproof.reports import digest
+from nodeproof.reports import digest, faults
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -39,10 +38,11 @@ _ENVIRONMENT = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    auto_reload=False,
     keep_trailing_newline=True,
 )
 
 
-def render(template: str, **values: object) -> bytes:
+def render(template: str, **values: object) -> str:
     """Every value that the template prints is escaped."""
-    return _ENVIRONMENT.get_template(template).render(digest=digest, fold=fold, block=_block, **values).encode()
+    return _ENVIRONMENT.get_template(template).render(digest=digest, faults=faults, block=_block, **values)

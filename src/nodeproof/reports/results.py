@@ -1,5 +1,6 @@
 """The files that programs read: `verdicts.json` and `accepted-nodes.txt`."""
 
+import hashlib
 from pathlib import Path
 
 import msgspec
@@ -12,10 +13,13 @@ def as_json(record: Record) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
 
 
-def write(record: Record, folder: Path) -> None:
-    write_whole(folder / "verdicts.json", as_json(record))
+def write(record: Record, folder: Path) -> str:
+    """Gives the SHA-256 of `verdicts.json`."""
+    data = as_json(record)
+    write_whole(folder / "verdicts.json", data)
     accepted = "".join(f"{node.name}\n" for node in record.nodes if node.accepted)
     write_whole(folder / "accepted-nodes.txt", accepted.encode())
+    return hashlib.sha256(data).hexdigest()
 
 
 def read(folder: Path) -> Record:

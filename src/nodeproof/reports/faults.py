@@ -1,0 +1,184 @@
+"""What a technician needs to know of a finding. Tickets, JUnit and the page all give these same facts."""
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from nodeproof.model.finding import Finding
+from nodeproof.model.part import Part
+from nodeproof.model.record import NodeRecord, Record
+from nodeproof.model.text import counted
+from nodeproof.model.verdict import Verdict
+from nodeproof.reports import figures
+from nodeproof.reports.figures import Figure, Key, number
+
+Facts = list[tuple[str, str]]
+
+UNREACHABLE = "node.unreachable"
+_MISSING_TOOL = "missing."
+_NOUNS = {"gpu": "GPU", "nvswitch": "NVSwitch", "efa": "EFA device", "neuron": "Neuron device", "cpu": "CPU"}
+_CABLED = ("port", "cable")
+
+
+class Fault(Struct, frozen=True):
+    check: str
+    verdict: Verdict
+    text: str
+    facts: Facts
+    evidence: tuple[str, ...]
+    reproduce: str
+
+
+class Faults:
+    def __init__(self, record: Record, measured: dict[Key, Figure]) -> None:
+        self._figures = measured
+        self._causes = {cause.id: cause for cause in record.causes}
+        self._thresholds = record.thresholds
+
+    def describe(self, node: NodeRecord | None, finding: Finding) -> Fault:
+        """`node` is None for a finding about the whole fleet."""
+        cause = self._causes.get(finding.cause or 0)
+        facts = [
+            *_part_facts(finding, part_of(node, finding) if node else finding.part),
+            ("Time", utc(finding.time)),
+            *self._value_facts(node, finding),
+            ("Common cause", f"{cause.id}, on {counted(len(cause.nodes), 'node')}" if cause else ""),
+            ("Code", "" if finding.code == "untested" else finding.code),
+        ]
+        return Fault(finding.check, finding.verdict, finding.text, known(facts), finding.evidence, finding.reproduce)
+
+    def _value_facts(self, node: NodeRecord | None, finding: Finding) -> Facts:
+        if finding.measured is None:
+            return []
+        metric = next(iter(figures.quoted(node, finding)), None) if node else None
+        unit = f" {metric.unit}" if metric else ""
+        facts = [("Measured", f"{number(finding.measured)}{unit}")]
+        if (limit := figures.limit_of(finding)) is not None:
+            source = self._source(finding.threshold, node.instance_type if node else "")
+            facts.append(("Limit", f"{number(limit)}{unit} ({'; '.join(filter(None, (finding.threshold, source)))})"))
+        elif finding.expected is not None:
+            facts.append(("Expected", f"{number(finding.expected)}{unit}"))
+        if node and metric:
+            figure = self._figures[node.instance_type, metric.name, metric.unit]
+            if figure.node_count > 1:
+                distance = figure.distance(metric.value)
+                median = f"median {number(figure.median)}{unit} on {figure.node_count} nodes"
+                facts.append(("Like nodes", f"{median}; this is {distance}" if distance else median))
+        return facts
+
+    def _source(self, key: str, instance_type: str) -> str:
+        held = (one for one in self._thresholds if one.key == key and (not one.types or instance_type in one.types))
+        return next((f"source: {one.source}" for one in held), "")
+
+
+def distinct(node: NodeRecord) -> list[Finding]:
+    """The node's findings, worst first. What many checks say alike, such as that it is unreachable, is there once."""
+    seen: dict[object, Finding] = {}
+    for finding in node.findings:
+        if finding.code == UNREACHABLE:
+            seen.setdefault(UNREACHABLE, replace(finding, check="reachable"))
+        else:
+            seen.setdefault((finding.verdict, finding.text), finding)
+    return list(seen.values())
+
+
+def part_of(node: NodeRecord, finding: Finding) -> Part | None:
+    """The part at fault, with what the node's inventory adds."""
+    part = finding.part
+    if _is_missing(finding):  # Its name may now belong to the next part.
+        return part
+    if part and part.pci:
+        listed = next((one for one in node.parts if one.pci == part.pci), None)
+    else:
+        listed = next((one for one in node.parts if one.component == finding.component), None)
+    if not (part and listed):
+        return part or listed
+    return replace(part, **{name: value for name, value in asdict(listed).items() if getattr(part, name) == ""})
+
+
+def action(node: NodeRecord, finding: Finding, where: str) -> str:
+    """What to do to which part. `where` names the node, or all the nodes that have the finding."""
+    part = part_of(node, finding)
+    what = _name(finding, part)
+    if finding.cause and not finding.verdict.condemns:
+        return f"Fix common cause {finding.cause} on {where}"
+    if finding.verdict == Verdict.INCONCLUSIVE:
+        return _setup_action(finding, where)
+    if finding.verdict == Verdict.REBOOT:
+        if part and _is_missing(finding):
+            return f"Reboot {where}, and reseat or replace {what} if it stays missing"
+        return f"Reboot {where} to recover {what}" if part else f"Reboot {where}"
+    cabled = part and part.kind in _CABLED
+    if finding.verdict == Verdict.REPLACE:
+        if cabled:
+            return f"Reseat or replace the cable at {what} on {where}"
+        if part:
+            return f"{'Reseat or replace' if _is_missing(finding) else 'Replace'} {what} in {where}"
+        return f"Repair {where} ({what})" if what else f"Repair or replace {where}"
+    if cabled:
+        return f"Inspect the cable at {what} on {where}"
+    return f"Inspect {what} in {where}" if what else f"Inspect {where}"
+
+
+def machine(node: NodeRecord) -> Facts:
+    dmi = node.machine
+    return known(
+        [
+            ("Maker", dmi.maker),
+            ("Model", dmi.model or node.instance_type),
+            ("Type", node.instance_type if dmi.model not in ("", node.instance_type) else ""),
+            ("Machine serial", dmi.serial),
+            ("BIOS", node.versions.get("BIOS") or dmi.bios),
+            ("Instance", node.instance_id),
+            ("Location", place(node)),
+        ]
+    )
+
+
+def place(node: NodeRecord) -> str:
+    return node.location or ", ".join(node.groups)
+
+
+def utc(timestamp: str) -> str:
+    """As people write it."""
+    return timestamp.replace("T", " ").replace("Z", " UTC")
+
+
+def known(facts: Facts) -> Facts:
+    return [(label, value) for label, value in facts if value]
+
+
+def _is_missing(finding: Finding) -> bool:
+    return finding.code.endswith(".missing")
+
+
+def _setup_action(finding: Finding, where: str) -> str:
+    if finding.code == UNREACHABLE:
+        return f"Restore access to {where}"
+    if finding.code.startswith(_MISSING_TOOL):
+        return f"Install {finding.code.removeprefix(_MISSING_TOOL)} on {where}"
+    return f"Correct a setting on {where}" if finding.kind == "setting" else f"Fix the set-up of {where}"
+
+
+def _name(finding: Finding, part: Part | None) -> str:
+    """Such as "GPU 3" or "card mlx5_3"."""
+    if not part:
+        return finding.component
+    noun = "" if part.kind in _CABLED else _NOUNS.get(part.kind, part.kind)
+    named = not noun or noun.split()[0].lower() in part.component.lower()
+    name = part.component if named else f"{noun} {part.component}".strip()
+    return f"{name} at {part.pci}" if _is_missing(finding) and part.pci not in name else name
+
+
+def _part_facts(finding: Finding, part: Part | None) -> Facts:
+    if not part:
+        return []
+    networked = part.kind in (*_CABLED, "card", "efa")
+    return [
+        ("Missing part" if _is_missing(finding) else "Part", part.component),
+        ("Part model", part.model),
+        ("Part serial", part.serial),
+        ("Slot", part.slot),
+        ("PCI address on like nodes" if _is_missing(finding) else "PCI address", part.pci),
+        ("GUID" if networked else "UUID", part.uuid),
+        ("Other end", part.peer),
+    ]

@@ -1,0 +1,147 @@
+"""A run's metrics across the fleet: one figure for each metric and instance type."""
+
+import math
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nodeproof.model.finding import Finding
+from nodeproof.model.record import Metric, NodeRecord, Record
+from nodeproof.model.verdict import Verdict
+
+Key = tuple[str, str, str]
+"""Instance type, name and unit."""
+
+
+@dataclass
+class Figure:
+    """A point is a position in each of `nodes`, `parts` and `values`."""
+
+    type: str
+    name: str
+    unit: str
+    better: str = ""
+    nodes: list[int] = field(default_factory=list)
+    """Positions among the record's nodes."""
+    parts: list[str] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    limits: set[float] = field(default_factory=set)
+    """What the checks held it against."""
+    decided: dict[float, str] = field(default_factory=dict)
+    """The limits that findings say were missed, each with its threshold's key."""
+    marked: list[int] = field(default_factory=list)
+    """The points that miss a limit, or that a finding is about."""
+
+    def add(self, node: int, part: str, value: float) -> None:
+        self.nodes.append(node)
+        self.parts.append(part)
+        self.values.append(value)
+
+    @cached_property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    @cached_property
+    def node_count(self) -> int:
+        return len(set(self.nodes))
+
+    @cached_property
+    def low_is_bad(self) -> bool:
+        """Where the check does not say, a limit under the median is a floor."""
+        if self.better:
+            return self.better == "higher"
+        return any(limit < self.median for limit in (*self.limits, *self.decided))
+
+    @property
+    def judged(self) -> bool:
+        return bool(self.better or self.limits or self.marked)
+
+    @cached_property
+    def worst(self) -> int:
+        return self.values.index(min(self.values) if self.low_is_bad else max(self.values))
+
+    def distance(self, value: float) -> str:
+        """From the median, such as "-31%"."""
+        return f"{(value - self.median) / abs(self.median):+.1%}" if self.median else ""
+
+    @property
+    def limit_text(self) -> str:
+        word = "floor" if self.low_is_bad else "ceiling"
+        texts = (
+            [f"{word} {_span(self.decided)} ({', '.join(dict.fromkeys(self.decided.values()))})"]
+            if self.decided
+            else []
+        )
+        if others := {limit for limit in self.limits if limit not in self.decided}:
+            texts.append(f"{word} {_span(others)}")
+        return "; ".join(texts) or ("compared with like nodes" if self.better else "not judged")
+
+
+def of(record: Record) -> dict[Key, Figure]:
+    """Those with marked points first, and those that are only recorded last."""
+    figures: dict[Key, Figure] = {}
+    for position, node in enumerate(record.nodes):
+        faulted = {id(m): f for f in node.findings[::-1] if f.verdict != Verdict.HEALTHY for m in quoted(node, f)}
+        for metric in node.metrics:
+            key = node.instance_type, metric.name, metric.unit
+            figure = figures.get(key) or figures.setdefault(key, Figure(*key))
+            figure.better = figure.better or metric.better
+            if metric.limit is not None:
+                figure.limits.add(metric.limit)
+            finding = faulted.get(id(metric))
+            if finding and (limit := limit_of(finding)) is not None:
+                figure.decided[limit] = finding.threshold
+            if finding or _misses(metric):
+                figure.marked.append(len(figure.values))
+            figure.add(position, metric.component, metric.value)
+    figures |= _rails(record)
+    return dict(sorted(figures.items(), key=lambda item: (not item[1].marked, not item[1].judged)))
+
+
+def quoted(node: NodeRecord, finding: Finding) -> list[Metric]:
+    """The metrics whose value the finding gives as what was measured."""
+    if finding.measured is None:
+        return []
+    same = [metric for metric in node.metrics if math.isclose(metric.value, finding.measured)]
+    whole = finding.measured % 1 == 0  # Unrelated counts are often equal.
+    own = [m for m in same if m.component == finding.component and (not whole or m.better or m.limit is not None)]
+    return own or ([] if whole else same[:1])
+
+
+def limit_of(finding: Finding) -> float | None:
+    """An outlier missed no limit: what it expects is the median."""
+    return finding.expected if finding.threshold and not finding.threshold.startswith("peers:") else None
+
+
+def number(value: float) -> str:
+    """To four significant digits, or all the whole ones."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _span(values: set[float] | dict[float, str]) -> str:
+    return " to ".join(dict.fromkeys(map(number, (min(values), max(values)))))
+
+
+def _misses(metric: Metric) -> bool:
+    if metric.limit is None or not metric.better:
+        return False
+    return metric.value > metric.limit if metric.better == "lower" else metric.value < metric.limit
+
+
+def _rails(record: Record) -> dict[Key, Figure]:
+    """Each card's best result in the pair rounds: a worse one may be its partner's doing."""
+    positions = {node.name: position for position, node in enumerate(record.nodes)}
+    best: dict[Key, dict[tuple[int, str], float]] = defaultdict(dict)
+    for one in record.rounds:
+        for rail in one.rails:
+            for name, card in zip(one.nodes, rail.cards, strict=False):
+                if name in positions:
+                    seen = best[record.nodes[positions[name]].instance_type, f"{one.collective} by rail", one.unit]
+                    point = positions[name], card or f"rail {rail.index}"
+                    seen[point] = max(rail.value, seen.get(point, 0))
+    figures = {key: Figure(*key, better="higher") for key in best}
+    for key, figure in figures.items():
+        for (position, card), value in sorted(best[key].items()):
+            figure.add(position, card, value)
+    return figures

@@ -1,0 +1,132 @@
+// Figures across the fleet, and a soak's figures over time.
+const [WIDTH, HEIGHT, LEFT, RIGHT, BOTTOM] = [380, 130, 44, 336, 114];
+const mixed = new Set(figures.map((figure) => figure.type)).size > 1;
+const figureName = (figure) => (mixed && figure.type ? `${figure.name} on ${figure.type}` : figure.name);
+const partOf = (figure, point) => figure.partNames[figure.parts[point]];
+const who = (figure, point) => `${nodes[figure.nodes[point]].name} ${partOf(figure, point)}`.trim();
+
+// The background, and a labelled line for each limit and for the median. Gives the scale of values too.
+function frame(plot, values, middle, ends) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const list of [values, plot.limits, plot.decided]) {
+    for (const value of list) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  }
+  const margin = Math.max((high - low) * 0.08, Math.abs(high) * 0.02) || 1;
+  const y = (value) => +(BOTTOM - ((value - low + margin) / (high - low + 2 * margin)) * BOTTOM).toFixed(1);
+  const levels = [
+    ...plot.decided.map((value) => [value, "limit decided", "limit"]),
+    [middle, "median", "median"],
+    ...plot.limits.map((value) => [value, "limit", "limit"]),
+    [low], [high],
+  ];
+  const labelled = [];
+  const lines = levels.map(([value, kind, word]) => {
+    const free = labelled.every((other) => Math.abs(other - y(value)) > 10);
+    if (free) labelled.push(y(value));
+    return [
+      kind && svg("path", { class: kind, d: `M${LEFT} ${y(value)}H${RIGHT}`, "data-value": value }),
+      free && svg("text", { x: LEFT - 3, y: y(value), "text-anchor": "end" }, number(value)),
+      free && word && svg("text", { x: RIGHT + 3, y: y(value) }, word),
+    ];
+  });
+  const draw = (...marks) => svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": figureName(plot) },
+    svg("rect", { x: LEFT, width: RIGHT - LEFT, height: BOTTOM }), marks, lines,
+    svg("text", { x: LEFT, y: HEIGHT - 7 }, ends[0]), svg("text", { x: RIGHT, y: HEIGHT - 7, "text-anchor": "end" }, ends[1]));
+  return [y, draw];
+}
+
+// Nodes run left to right. A node's mark spans its parts' values; a cross is a value that is at fault.
+function drawFleet(figure) {
+  const { values, unit, worst } = figure;
+  const spans = new Map();
+  figure.nodes.forEach((node, point) => {
+    const [least, most] = spans.get(node) ?? [point, point];
+    spans.set(node, [values[point] < values[least] ? point : least, values[point] > values[most] ? point : most]);
+  });
+  const places = new Map([...spans.keys()].map((node, place) => [node, place]));
+  const x = (node) => (LEFT + 5 + ((places.get(node) + 0.5) / places.size) * (RIGHT - LEFT - 10)).toFixed(1);
+  const [y, draw] = frame(figure, values, figure.median, [0, -1].map((end) => nodes[figure.nodes.at(end)].name));
+  const mark = (point, attributes) => svg("path", { ...attributes, "data-node": nodes[figure.nodes[point]].name },
+    svg("title", {}, `${who(figure, point)}: ${number(values[point])} ${unit}, ${distance(values[point], figure.median)}`));
+  const width = Math.max(1.5, Math.min(5, 200 / places.size));
+  const leftHalf = places.get(figure.nodes[worst]) < places.size / 2;
+  return draw(
+    [...spans].map(([node, [least, most]]) => mark(figure.lowIsBad ? least : most,
+      { class: "mark", "stroke-width": width, d: `M${x(node)} ${y(values[least])}V${y(values[most])}h0.01` })),
+    figure.marked.slice(0, 300).map((point) =>
+      mark(point, { class: "off", d: `M${x(figure.nodes[point])} ${y(values[point])}m-4 -4l8 8m0 -8l-8 8` })),
+    figure.marked.includes(worst) && svg("text",
+      { x: +x(figure.nodes[worst]) + (leftHalf ? 8 : -8), y: y(values[worst]), "text-anchor": leftHalf ? "start" : "end" }, who(figure, worst)));
+}
+
+// A large fleet's plots are drawn when they come into view.
+let marksLeft = 4000;
+const waiting = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    waiting.unobserve(target);
+    target.append(target.draw());
+  }
+}, { rootMargin: "300px" });
+
+function plotted(caption, draw) {
+  const holder = Object.assign(html("div"), { draw });
+  if ((marksLeft -= nodes.length) > 0) holder.append(draw());
+  else waiting.observe(holder);
+  return html("figure", {}, html("figcaption", {}, caption), holder);
+}
+
+const worstLine = (plot, name, part, value, middle) => [
+  `${plot.lowIsBad ? "Lowest" : "Highest"}: `, link("node", name), ` ${part}, ${number(value)}`.replace(" ,", ","),
+  middle ? ` (${distance(value, middle)})` : "",
+];
+
+const fleetPlot = (figure) => plotted([
+  link("figure", figureName(figure), html("b", {}, figureName(figure))), ` in ${figure.unit}`, html("br"),
+  html("small", {}, `median ${number(figure.median)}; ${figure.limitText}`), html("br"),
+  figure.values.every((value) => value === figure.values[0]) ? "All are the same" :
+    worstLine(figure, nodes[figure.nodes[figure.worst]].name, partOf(figure, figure.worst), figure.values[figure.worst], figure.median),
+], () => drawFleet(figure));
+
+// A line for each node, of its worst part. The chosen node's is red; by default, the one that is worst on average.
+function timePlot(plot, chosen) {
+  const values = plot.lines.flatMap(([, , points]) => points.map(([, value]) => value));
+  const middle = median(values);
+  const sign = plot.lowIsBad ? -1 : 1;
+  const badness = ([, , points]) => (sign * points.reduce((sum, [, value]) => sum + value, 0)) / points.length;
+  const red = plot.lines.find(([node]) => node === chosen) ?? plot.lines.reduce((a, b) => (badness(b) > badness(a) ? b : a));
+  const extreme = sign * Math.max(...red[2].map(([, value]) => sign * value));
+  const end = plot.end < 7200 ? `${Math.round(plot.end / 60)} min` : `${(plot.end / 3600).toFixed(1)} h`;
+  return plotted([
+    html("b", {}, figureName(plot)), ` in ${plot.unit}`, html("br"),
+    html("small", {}, `median ${number(middle)}; ${plot.limitText}`), html("br"),
+    worstLine(plot, nodes[red[0]].name, red[1], extreme, middle),
+  ], () => {
+    const [y, draw] = frame(plot, values, middle, ["start", end]);
+    const x = (seconds) => (LEFT + 3 + (seconds / plot.end) * (RIGHT - LEFT - 6)).toFixed(1);
+    return draw([...plot.lines.filter((line) => line !== red), red].map(([node, part, points]) =>
+      svg("path", {
+        class: node === red[0] ? "line off" : "line",
+        d: `M${points.map(([seconds, value]) => `${x(seconds)} ${y(value)}`).join("L")}h0.01`,
+        "data-node": nodes[node].name,
+      }, svg("title", {}, `${nodes[node].name} ${part}`.trim()))));
+  });
+}
+
+const gallery = (plots) => html("div", { class: "gallery" }, plots);
+
+function drawPlots() {
+  if (series.length) {
+    byId("series").append(html("h2", {}, "The soak, over time"),
+      html("p", {}, html("small", {}, "Each node has a line, for its worst part. The red line is the worst node's.")),
+      gallery(series.map((plot) => timePlot(plot))));
+  }
+  const judged = figures.filter((figure) => figure.judged);
+  const others = figures.filter((figure) => !figure.judged);
+  fill(byId("plots"), {}, [
+    html("p", {}, html("small", {}, judged.length
+      ? "Each mark spans one node's parts, and a cross is a value at fault. Point at a mark for its name. Open a figure for all its values, worst first."
+      : "No figure of this run is compared across nodes.")),
+    gallery(judged.map(fleetPlot)),
+    others.length > 0 && whenOpened(`${others.length} figures that are only recorded`, () => gallery(others.map(fleetPlot))),
+  ]);
+}
