@@ -245,7 +245,7 @@ def damaged(text, data):
 def test_no_damage_crashes_the_parser(data):
     for text in data.draw(st.lists(st.sampled_from(TEXTS), min_size=4, max_size=4)):
         with contextlib.suppress(Untested):
-            gpus = GPUS.parse(Result(stdout=damaged(text, data)))
+            gpus = GPUS.parse(Result(stdout=damaged(text, data), excerpt=True))
             assert gpus.devices or gpus.gaps
 
 

@@ -1,85 +1,123 @@
 """What changed in the GPUs between the first reading and the end of the node's last load."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node, Thresholds
-from nodeproof.hardware.nvidia import codes
-from nodeproof.hardware.nvidia.facts import Gpu, Gpus
-from nodeproof.hardware.nvidia.query import GPUS
-from nodeproof.plugin.gpu_findings import report, showing
+from nodeproof import Findings, Thresholds
+from nodeproof.hardware import duration
+from nodeproof.hardware.nvidia import GPUS, Gpu, Gpus
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.examines("gpu")]
 
 before = nodeproof.probe(GPUS)
 after = nodeproof.probe(GPUS.after_load())
 
 
-@pytest.mark.windowed
-def test_gpu_errors_under_load(
-    node: Node, before: Gpus, after: Gpus, thresholds: Thresholds, findings: Findings
-) -> None:
-    """Every GPU and NVLink came through the load, and no error counter rose.
+class Limit(NamedTuple):
+    """How far a counter may rise, and what more than that means."""
 
-    Verdicts: `replace` when a flag for a worn-out GPU was set; `reboot` when a GPU or a link dropped out, an
-    uncorrectable error occurred, or a reset became due; `monitor` when corrected errors or replays rose fast
-    Thresholds: `gpu.corrected_errors`, `gpu.pcie_replays`, `nvlink.errors`
+    most: float | None
+    verdict: str
+    code: str
+    threshold: str = ""
+
+
+@pytest.mark.windowed
+def test_gpu_errors_under_load(before: Gpus, after: Gpus, thresholds: Thresholds, findings: Findings) -> None:
+    """Every GPU and NVLink came through the load, and no error counter rose. A flag that was set meanwhile gets the
+    same code and verdict as in the first reading.
+
+    Thresholds: `gpu.corrected_errors`, `gpu.corrected_storm`, `gpu.pcie_replays`, `nvlink.errors`, `nvlink.crc_rate`
     Run against: a stand-in library over real SSH, simulation
+    Codes:
+        gpu.ecc.corrected (monitor): A GPU corrected many memory errors during the load.
+        gpu.ecc.storm (reboot): It corrected so many that its memory is failing. A reset lets it remap the rows.
+        gpu.pcie.replays (monitor): A GPU's PCIe link sent many packets again during the load.
+        nvlink.errors (monitor): An NVLink damaged or repeated packets during the load, or trained again.
+        nvlink.recovery (reboot): An NVLink had an error that sending again did not mend.
+        nvlink.flood (replace): An NVLink's error rate is over NVIDIA's limit.
     """
-    minutes, span = max((after.read_at - before.read_at) / 60, 1), node.host.span
+    seconds = max(after.read_at - before.read_at, 60)
+    span = f"within {duration(seconds)}"
     for gap in after.gaps:
-        findings.add("inconclusive", f"in the second reading, {gap}")
+        findings.add("inconclusive", f"in the second reading, {gap}", code="gpu.unlisted", kind="untested")
     for old in before.working:
         new = after.counterpart(old)
         if new is None and after.gaps:
             continue
+        findings.examined(old.part)
         if new is None or new.lost:
-            report(findings, old, "reboot", f"it dropped out {span}: {new.lost if new else 'it is not listed'}")
+            message = old.identify(f"it dropped out {span}: {new.lost if new else 'it is not listed'}")
+            findings.add("reboot", message, code="gpu.lost" if new else "gpu.missing", kind="event", part=old.part)
             continue
         for topic in sorted(new.unread.keys() - old.unread.keys() - {"processes"}):
-            report(findings, old, "inconclusive", f"its {topic} could no longer be read: {new.unread[topic]}")
-        for verdict, change in _changes(old, new):
-            report(findings, new, verdict, f"{span}, {change}")
-        for verdict, what, rise, key, limit in _rises(old, new, thresholds, minutes):
-            if limit is not None and rise > limit:
-                message = f"{span}, {what} rose by {rise}, over the limit of {limit}"
-                report(findings, new, verdict, message, threshold=key, measured=rise, expected=limit)
+            message = old.identify(f"its {topic} could no longer be read: {new.unread[topic]}; see the kernel log")
+            findings.add("inconclusive", message, code="gpu.unreadable", kind="untested", part=old.part)
+        for verdict, code, change in _changes(old, new):
+            findings.add(verdict, new.identify(f"{span}, {change}"), code=code, kind="event", part=new.part)
+        for what, rise, limits in _rises(old, new, thresholds, seconds):
+            if limit := next((limit for limit in limits if limit.most is not None and rise > limit.most), None):
+                findings.add(
+                    limit.verdict,
+                    new.identify(f"{span}, {what} rose by {rise}, over the limit of {limit.most:.0f}"),
+                    code=limit.code,
+                    kind="event",
+                    part=new.part,
+                    threshold=limit.threshold,
+                    measured=rise,
+                    expected=limit.most,
+                )
 
 
-def _changes(old: Gpu, new: Gpu) -> list[tuple[str, str]]:
-    down = [str(link) for link, up in (old.links or {}).items() if up and new.links and not new.links.get(link)]
-    action = new.recovery_action if new.recovery_action != old.recovery_action else None
-    changes = [
-        (new.remap_failure and not old.remap_failure, "replace", "row remapping failed"),
-        (new.unrepairable and not old.unrepairable, "replace", "its memory was marked unrepairable"),
-        (new.sram_threshold_exceeded and not old.sram_threshold_exceeded, "replace", "it passed the SRAM threshold"),
-        (new.remap_pending and not old.remap_pending, "reboot", "a row was marked for remapping"),
-        (new.repair_pending and not old.repair_pending, "reboot", "a memory channel or a TPC was marked for repair"),
-        (new.retirement_pending and not old.retirement_pending, "reboot", "a page was marked for retirement"),
-        (action and action != "None", codes.recovery_verdict(action or "None"), f"its recovery action became {action}"),
-        (down, "reboot", f"NVLink {', '.join(down)} went down"),
-    ]
-    return [(verdict, change) for happened, verdict, change in changes if happened]
+def _changes(old: Gpu, new: Gpu) -> Iterator[tuple[str, str, str]]:
+    flags = {
+        "remap_failure": ("replace", "gpu.memory.remap-failed", "row remapping failed"),
+        "unrepairable": ("replace", "gpu.memory.unrepairable", "its memory was marked unrepairable"),
+        "sram_threshold_exceeded": ("replace", "gpu.sram-threshold", "it passed the SRAM threshold"),
+        "remap_pending": ("reboot", "gpu.memory.repair-pending", "a row was marked for remapping"),
+        "repair_pending": ("reboot", "gpu.memory.repair-pending", "a memory channel or a TPC was marked for repair"),
+        "retirement_pending": ("reboot", "gpu.memory.repair-pending", "a page was marked for retirement"),
+    }
+    yield from (change for flag, change in flags.items() if getattr(new, flag) and not getattr(old, flag))
+    if new.recovery_action not in (old.recovery_action, None, "None"):
+        code = "gpu.reset-required" if new.recovery_verdict.condemns else "gpu.recovery-action"
+        yield new.recovery_verdict, code, f"its recovery action became {new.recovery_action}"
+    if down := [str(link) for link, up in (old.links or {}).items() if up and new.links and not new.links.get(link)]:
+        yield "reboot", "nvlink.down", f"NVLink {', '.join(down)} went down"
+    if old.fabric and old.fabric.joined and new.fabric:
+        if not new.fabric.joined:
+            yield "reboot", "fabric.failed", f"it left the fabric: {new.fabric.state}, {new.fabric.status}"
+        yield from ((f.verdict, f.code, f.meaning) for f in new.fabric.faults if f not in old.fabric.faults)
 
 
-def _rises(old: Gpu, new: Gpu, limits: Thresholds, minutes: float) -> list[tuple[str, str, int, str, int | None]]:
-    """For each counter: a verdict, its name, its rise, and the threshold's key and value."""
-    # The volatile count starts again whenever the driver lets go of the GPU, and the lifetime count does not.
+def _rises(old: Gpu, new: Gpu, limits: Thresholds, seconds: float) -> Iterator[tuple[str, int, list[Limit]]]:
+    """For each counter: its name, its rise, and its limits, the worst first."""
+    gpu, nvlink = limits.gpu, limits.nvlink
+    # A volatile count starts again whenever the driver lets go of the GPU, and a lifetime count does not.
     fatal = max(_rise(old.uncorrected, new.uncorrected), _rise(old.lifetime_uncorrected, new.lifetime_uncorrected))
-    corrected, replayed = _rise(old.corrected, new.corrected), _rise(old.pcie_replays, new.pcie_replays)
-    replays = None if limits.gpu.pcie_replays is None else round(limits.gpu.pcie_replays * minutes)
-    rises = [
-        ("reboot", "uncorrectable ECC errors", fatal, "", 0),
-        ("monitor", "corrected ECC errors", corrected, "gpu.corrected_errors", limits.gpu.corrected_errors),
-        ("monitor", "PCIe replays", replayed, "gpu.pcie_replays", replays),
-    ]
-    for (link, counter), count in new.link_errors.items():
-        what, rise = f"NVLink {link}'s {counter} counter", _rise(old.link_errors.get((link, counter)), count)
-        if counter in codes.LINK_RETRIES:
-            rises.append(("monitor", what, rise, "nvlink.errors", limits.nvlink.errors))
+    yield "uncorrectable ECC errors", fatal, [Limit(0, "reboot", "gpu.ecc.uncorrectable")]
+    corrected = max(_rise(old.corrected, new.corrected), _rise(old.lifetime_corrected, new.lifetime_corrected))
+    storm = Limit(gpu.corrected_storm, "reboot", "gpu.ecc.storm", "gpu.corrected_storm")
+    many = Limit(gpu.corrected_errors, "monitor", "gpu.ecc.corrected", "gpu.corrected_errors")
+    yield "corrected ECC errors", corrected, [storm, many]
+    rate = new.usual_replays if gpu.pcie_replays is None else gpu.pcie_replays
+    replays = Limit(round(rate * seconds / 60), "monitor", "gpu.pcie.replays", "gpu.pcie_replays")
+    yield "PCIe replays", _rise(old.pcie_replays, new.pcie_replays), [replays]
+    flood = Limit(nvlink.crc_rate and round(nvlink.crc_rate * seconds), "replace", "nvlink.flood", "nvlink.crc_rate")
+    some = Limit(nvlink.errors, "monitor", "nvlink.errors", "nvlink.errors")
+    for found in new.link_counters:
+        if not (rise := _rise(old.link_errors.get((found.link, found.counter)), found.errors)):
+            continue
+        what = f"NVLink {found.link}'s {found.counter} counter"
+        if found.retries:
+            yield what, rise, [flood, some] if found.crc else [some]
+        elif found.failures:
+            yield what, rise, [Limit(0, "reboot", "nvlink.recovery")]
         else:
-            rises.append(("reboot" if counter in codes.LINK_FAILURES else "monitor", what, rise, "", 0))
-    return rises
+            yield what, rise, [Limit(0, "monitor", "nvlink.errors")]
 
 
 def _rise(old: int | None, new: int | None) -> int:
@@ -87,15 +125,14 @@ def _rise(old: int | None, new: int | None) -> int:
 
 
 def test_gpu_slowdown_under_load(before: Gpus, after: Gpus, findings: Findings) -> None:
-    """Neither heat nor the power supply held a GPU's clocks down during the load, by the driver's own timers.
+    """Neither heat nor the power supply held a GPU's clocks down for a second or more of the load, by the driver's own
+    timers. The codes are those of `gpu_slowdown` and `gpu_temperature`.
 
-    Verdicts: `reboot` when the power brake or the hardware's thermal slowdown was on for a second or more, or still
-    is; `monitor` when the driver slowed it for heat
     Run against: a stand-in library over real SSH, simulation
     """
-    for new in showing(after, "slowdown", findings):
+    for new in after.examine("slowdown", findings):
         old = before.counterpart(new) or new
-        for cause, verdict in codes.SLOWDOWNS.items():
+        for cause in sorted({*new.slowed_seconds, *(new.slowdowns or ())}):
             seconds = new.slowed_seconds.get(cause, 0) - old.slowed_seconds.get(cause, float("inf"))
             if seconds >= 1:
                 message = f"under load, {cause} held its clocks down for {seconds:.0f} s, and should not at all"
@@ -103,4 +140,5 @@ def test_gpu_slowdown_under_load(before: Gpus, after: Gpus, findings: Findings) 
                 message = f"after the load, {cause} holds its clocks down"
             else:
                 continue
-            report(findings, new, verdict, message, threshold="full GPU clocks")
+            code, verdict = new.slowdown(cause)
+            findings.add(verdict, new.identify(message), code=code, part=new.part)

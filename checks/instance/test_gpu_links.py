@@ -1,112 +1,156 @@
-"""NVLinks, NVSwitches and the fabric that they make."""
+"""NVLinks and NVSwitches."""
 
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node, Thresholds
-from nodeproof.hardware.nvidia import codes
-from nodeproof.hardware.nvidia.facts import Gpu, Gpus
-from nodeproof.hardware.nvidia.query import GPUS
-from nodeproof.plugin.gpu_findings import report, showing
+from nodeproof import Findings, Node, NotApplicable, Part, Thresholds
+from nodeproof.hardware.nvidia import GPUS, Gpu, Gpus
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.nvlink]
 
 gpus = nodeproof.probe(GPUS)
 
 _SMALLEST_BOARD = 4
 """GPUs on a baseboard. A node with no more may be a slice of a larger one."""
+_SWITCHED_LINKS = (6, 8, 12, 18)
+"""How many links lead from one GPU to another through NVSwitches: V100, A800 and H800, A100, H100 and later."""
 
 
-@pytest.mark.nvlink
-def test_nvlink_count(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
-    """Each GPU has all of its NVLinks active: the profile's number, or else its model's or its siblings'.
+@pytest.mark.examines("gpu")
+def test_nvlink_count(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
+    """Each GPU has all of its NVLinks active: the profile's number, or else its model's, its siblings' or its peers'.
     A PCIe card with no bridge, and a GPU split with MIG, need none.
 
-    Verdicts: `reboot` when a link is down; `inconclusive` when the driver shows no links, or the set-up may be why
-    every GPU lacks them
     Thresholds: `nvlink.links`
     Run against: captured output, reconstructed output, a stand-in library over real SSH, simulation
+    Codes:
+        nvlink.down (reboot): An NVLink is down. If it stays down, the GPU or the baseboard is broken.
+        nvlink.disabled (inconclusive): The driver shows no links, or the set-up may be why every GPU lacks them.
     """
     profile = None if gpus.other_model(thresholds.gpu.model) else thresholds.nvlink.links
     whole = [gpu for gpu in gpus.working if not gpu.mig]
     if profile == 0 or not whole:
-        pytest.skip("no NVLinks are expected")
-    wired = profile or (len(whole) >= _SMALLEST_BOARD and whole[0].designed_links)
-    if wired and not node.host.from_file and not any(gpu.shows("NVLink state") for gpu in whole):
-        findings.add("inconclusive", "the driver reports no NVLinks: check the driver, or set nvlink.links = 0")
-    showing(gpus, "NVLink state", findings)
+        raise NotApplicable("no NVLinks are expected")
+    if gpus.complete and not any(gpu.shows("NVLink state") for gpu in whole):
+        if profile or (len(whole) >= _SMALLEST_BOARD and whole[0].designed_links):
+            message = "the driver reports no NVLinks: check the driver, or set nvlink.links = 0"
+            findings.add("inconclusive", message, code="nvlink.disabled", kind="untested")
+        else:
+            _as_many_as_on_like_nodes(gpus, whole, findings)
+    gpus.examine("NVLink state", findings)
     for gpu in whole:
+        if "NVLink state" in gpu.unread or (gpu.links is None and not gpus.complete):
+            continue
         active, best = gpu.active_links, max(other.active_links for other in whole if other.name == gpu.name)
         expected = profile or gpu.designed_links or (best if active else 0)
-        if active >= expected or "NVLink state" in gpu.unread or (gpu.links is None and node.host.from_file):
+        findings.metric("nvlink.links", active, "links", component=gpu.label)
+        if active >= expected:
+            if not (profile or gpu.designed_links):
+                _as_many_as_on_like_nodes(gpus, [gpu], findings)
             continue
-        down = [str(link) for link, up in (gpu.links or {}).items() if not up]
-        message = f"{active} of {expected} NVLinks are active" + f"; down: {', '.join(down)}" * bool(active and down)
+        message = f"{active} of {expected} NVLinks are active"
+        if active and (down := [str(link) for link, up in (gpu.links or {}).items() if not up]):
+            message += f"; down: {', '.join(down)}"
         excuse = _excuse(gpus, gpu, best, has_profile=bool(profile))
-        verdict, message = ("inconclusive", f"{message}; {excuse}") if excuse else ("reboot", message)
-        report(findings, gpu, verdict, message, threshold="nvlink.links", measured=active, expected=expected)
+        findings.add(
+            "inconclusive" if excuse else "reboot",
+            gpu.identify(f"{message}; {excuse}" if excuse else message),
+            code="nvlink.disabled" if excuse else "nvlink.down",
+            part=gpu.part,
+            threshold="nvlink.links",
+            measured=active,
+            expected=expected,
+        )
+
+
+def _as_many_as_on_like_nodes(gpus: Gpus, some: list[Gpu], findings: Findings) -> None:
+    """A card with no links at all may only lack its bridge."""
+    linked = any(gpu.active_links for gpu in gpus.working)
+    for gpu in some:
+        findings.alike(
+            "nvlink.down",
+            f"number of active NVLinks of {gpu.label}",
+            gpu.active_links,
+            part=gpu.part,
+            verdict="reboot" if gpu.active_links or (linked and gpu.links) else "inconclusive",
+            fix="check its NVLink bridge or Fabric Manager",
+            least=True,
+        )
 
 
 def _excuse(gpus: Gpus, gpu: Gpu, best: int, *, has_profile: bool) -> str:
     """What in the set-up may have turned links off."""
     size = max(gpus.attached or 0, *(other.index + 1 for other in gpus.devices))
     if not best and gpus.fabric_manager is False and not gpu.beside_grace:
-        return "Fabric Manager, which brings them up, is not running"
+        return "Fabric Manager, which brings them up, is not running: systemctl start nvidia-fabricmanager"
     if has_profile or not gpu.designed_links or size != len(gpus.devices) or size > _SMALLEST_BOARD:
         return ""
     # A slice of a board loses links on every GPU alike, but for a slice of V100's uneven mesh.
     alike = gpu.active_links == best and (not best or 1 < size < _SMALLEST_BOARD)
-    return "on a slice of a baseboard that may be by design: set nvlink.links" * (alike or "V100" in gpu.name)
+    return "on a slice of a baseboard that may be by design: set nvlink.links" if alike or "V100" in gpu.name else ""
 
 
-@pytest.mark.nvlink
 def test_nvlink_speed(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
     """Every active NVLink runs at the profile's speed, or else at that of the node's fastest.
 
-    Verdicts: `reboot` when one is over a tenth slower
     Thresholds: `nvlink.speed`
     Run against: captured output, reconstructed output, a stand-in library over real SSH, simulation
+    Codes:
+        nvlink.slow (reboot): An NVLink runs over a tenth slower than it should.
     """
     profile = None if gpus.other_model(thresholds.gpu.model) else thresholds.nvlink.speed
-    shown = showing(gpus, "NVLink speed", findings)
+    shown = gpus.examine("NVLink speed", findings)
     for gpu in shown:
         expected = profile or max(max(other.link_speeds.values()) for other in shown if other.name == gpu.name)
         speed, link = min((speed, link) for link, speed in gpu.link_speeds.items())
         findings.metric("nvlink.speed", speed, "GB/s", component=gpu.label, better="higher", limit=profile)
         # Drivers differ by 6% in whether they count a link's own overhead.
         if speed < 0.9 * expected:
-            message = f"NVLink {link} runs at {speed:g} GB/s, and should at {expected:g}"
-            report(findings, gpu, "reboot", message, threshold="nvlink.speed", measured=speed, expected=expected)
+            findings.add(
+                "reboot",
+                gpu.identify(f"NVLink {link} runs at {speed:g} GB/s, and should at {expected:g}"),
+                code="nvlink.slow",
+                part=gpu.part,
+                threshold="nvlink.speed",
+                measured=speed,
+                expected=expected,
+            )
 
 
-@pytest.mark.nvlink
-def test_nvlink_errors(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
+def test_nvlink_errors(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
     """No NVLink has had to recover, and none has damaged many packets. One reading gives no rate, so it never condemns.
 
-    Verdicts: `monitor` when one has
     Thresholds: `nvlink.errors`
     Run against: reconstructed output, a stand-in library over real SSH, simulation
+    Codes:
+        nvlink.errors.total (monitor): Since the last reset, an NVLink has recovered, or has damaged many packets.
     """
-    if node.host.watched:
-        pytest.skip("their rise is judged instead")
-    most = thresholds.nvlink.errors
-    for gpu in showing(gpus, "NVLink errors", findings):
-        for (link, counter), count in gpu.link_errors.items():
-            limit = most if counter in codes.LINK_RETRIES else 0
-            if limit is not None and count > limit:
-                message = f"NVLink {link}'s {counter} counter is at {count}, over the limit of {limit}"
-                report(findings, gpu, "monitor", message, threshold="nvlink.errors", measured=count, expected=limit)
+    for gpu in gpus.examine("NVLink errors", findings):
+        for found in gpu.link_counters:
+            limit = thresholds.nvlink.errors if found.retries else 0
+            if limit is not None and found.errors > limit:
+                message = f"NVLink {found.link}'s {found.counter} counter is at {found.errors}"
+                findings.add(
+                    "monitor",
+                    gpu.identify(f"{message}, over the limit of {limit}"),
+                    code="nvlink.errors.total",
+                    part=gpu.part,
+                    threshold="nvlink.errors" if found.retries else "",
+                    measured=found.errors,
+                    expected=limit,
+                )
 
 
-@pytest.mark.nvlink
 def test_nvlink_topology(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
-    """In a saved `nvidia-smi topo -m`, no GPU is joined to the others by fewer NVLinks than the rest are.
+    """In a saved `nvidia-smi topo -m`, no GPU is joined to the others by fewer NVLinks than the rest are, than the
+    profile has, or than any switched board has. It reports `nvlink.down`.
 
-    Verdicts: `reboot` when one is, or when all have fewer than the profile's number or than any switched board has
     Thresholds: `nvlink.links`
     Run against: captured output
     """
-    bonds = [(gpu, list((gpu.peers or {}).values())) for gpu in showing(gpus, "topology", findings)]
+    bonds = [(gpu, list(gpu.peers.values())) for gpu in gpus.working if gpu.peers is not None]
+    if not bonds:
+        raise NotApplicable("there is no topology matrix")
     if gpus.nics is not None:
         findings.metric("topology.nics", gpus.nics, "cards")
     linked = [counts for _, counts in bonds if any(counts)]
@@ -114,79 +158,44 @@ def test_nvlink_topology(gpus: Gpus, thresholds: Thresholds, findings: Findings)
     all_to_all = all(sum(map(bool, counts)) == len(linked) - 1 for counts in linked)
     expected = thresholds.nvlink.links or 0
     if not expected and all_to_all and len(linked) > _SMALLEST_BOARD:
-        expected = next((links for links in codes.SWITCHED_LINKS if links >= widest), widest)
+        expected = next((links for links in _SWITCHED_LINKS if links >= widest), widest)
     for gpu, counts in bonds:
         # Bridges join cards in twos or fours and may leave others out. Meshes before A100 are uneven by design.
         belongs = any(counts) or (all_to_all and len(linked) not in (2, 4))
         if counts and (max(counts) < expected or (widest >= 4 and belongs and sum(counts) < fullest)):
             fewest, usual = min(filter(None, counts), default=0), max(expected, widest)
-            message = f"{fewest} NVLinks join it to another GPU, and there should be {usual}"
-            report(findings, gpu, "reboot", message, threshold="nvlink.links", measured=fewest, expected=usual)
+            findings.add(
+                "reboot",
+                gpu.identify(f"{fewest} NVLinks join it to another GPU, and there should be {usual}"),
+                code="nvlink.down",
+                part=gpu.part,
+                threshold="nvlink.links",
+                measured=fewest,
+                expected=usual,
+            )
 
 
-@pytest.mark.nvlink
 def test_nvswitch_count(node: Node, thresholds: Thresholds, findings: Findings) -> None:
     """The PCI bus has all of the baseboard's NVSwitches, unless a hypervisor keeps every one of them to itself.
 
-    Verdicts: `reboot` when some are missing; `inconclusive` when there are more than the profile has
     Thresholds: `nvlink.switches`
     Run against: simulation
+    Codes:
+        nvswitch.missing (reboot): An NVSwitch is gone from the PCI bus. If it stays gone, replace the baseboard.
     """
-    expected, found = thresholds.nvlink.switches, [device.address for device in node.host.identity.nvswitches]
+    expected, found = thresholds.nvlink.switches, [device.address for device in node.identity.nvswitches]
     if not expected or not found:
-        pytest.skip("the PCI bus shows no NVSwitch" if expected else "no NVSwitch is expected on the PCI bus")
+        raise NotApplicable("the PCI bus shows no NVSwitch" if expected else "no NVSwitch is expected on the PCI bus")
+    missing = len(found) < expected
     if len(found) != expected:
+        absent = [device.address for device in node.identity.peers.absent if device.kind == "0680"]
+        message = f"{len(found)} of {expected} NVSwitches are on the PCI bus, at {', '.join(found)}"
         findings.add(
-            "reboot" if len(found) < expected else "inconclusive",
-            f"{len(found)} of {expected} NVSwitches are on the PCI bus, at {', '.join(found)}",
+            "reboot" if missing else "inconclusive",
+            message if missing else f"{message}: correct --instance-type or nvlink.switches",
+            code="nvswitch.missing" if missing else "gpu.wrong-profile",
+            part=Part("", pci=absent[0] if len(absent) == 1 else "", kind="nvswitch"),
             threshold="nvlink.switches",
             measured=len(found),
             expected=expected,
         )
-
-
-@pytest.mark.nvlink
-def test_fabric_manager(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
-    """Fabric Manager runs on a node that has NVSwitches. Without it, CUDA does not start.
-
-    Verdicts: `inconclusive` when it is stopped
-    Run against: a stand-in library over real SSH, simulation
-    """
-    # From Blackwell on the switches are not on the PCI bus, and only the GPUs tell of them.
-    registering = [gpu for gpu in gpus.working if gpu.fabric and not gpu.beside_grace]
-    if not (node.host.identity.nvswitches or thresholds.nvlink.switches or len(registering) > _SMALLEST_BOARD):
-        pytest.skip("it has no NVSwitch of its own")
-    if gpus.fabric_manager is None:
-        pytest.skip("Fabric Manager's state cannot be told, so the GPUs' fabric state decides")
-    if not gpus.fabric_manager:
-        findings.add("inconclusive", "Fabric Manager is not running: systemctl start nvidia-fabricmanager")
-
-
-def test_fabric_state(gpus: Gpus, findings: Findings) -> None:
-    """From Hopper on, every GPU on an NVSwitch has joined the fabric. Its links stay up even if it has not.
-
-    Verdicts: `reboot` when a GPU failed to join, lags behind its siblings or is marked unhealthy; `inconclusive` when
-    none has joined yet or the fabric is set up wrongly; `monitor` when its bandwidth is degraded
-    Run against: captured output, a stand-in library over real SSH, simulation
-    """
-    fabrics = [(gpu, gpu.fabric) for gpu in showing(gpus, "fabric state", findings) if gpu.fabric]
-    some_joined = any(fabric.completed and not fabric.failed for _, fabric in fabrics)
-    for gpu, fabric in fabrics:
-        unmanaged = gpus.fabric_manager is False and not gpu.beside_grace
-        if not fabric.completed:
-            verdict = "reboot" if some_joined and not unmanaged else "inconclusive"
-            message = f"its fabric state is {fabric.state}, and should be Completed: see Fabric Manager's log"
-        elif fabric.misconfigured:
-            verdict, message = "inconclusive", "the driver says that its fabric is configured wrongly"
-        elif fabric.failed:
-            verdict, message = (
-                "inconclusive" if unmanaged else "reboot",
-                f"it failed to join the fabric: {fabric.status}",
-            )
-        elif fabric.health == "Unhealthy":
-            verdict, message = "reboot", "its fabric health is Unhealthy"
-        elif fabric.degraded or fabric.health == "Limited Capacity":
-            verdict, message = "monitor", "its fabric bandwidth is degraded"
-        else:
-            continue
-        report(findings, gpu, verdict, message, threshold="a working NVLink fabric")

@@ -1,15 +1,12 @@
-"""What makes a working GPU slow: heat, power and its PCIe link."""
+"""What makes a working GPU slow: heat, power, its clocks and its PCIe link."""
 
 import pytest
 
 import nodeproof
 from nodeproof import Findings, Node, Thresholds
-from nodeproof.hardware.nvidia import codes
-from nodeproof.hardware.nvidia.facts import Gpus
-from nodeproof.hardware.nvidia.query import GPUS
-from nodeproof.plugin.gpu_findings import report, showing
+from nodeproof.hardware.nvidia import GPUS, Gpu, Gpus
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.examines("gpu")]
 
 gpus = nodeproof.probe(GPUS)
 
@@ -17,26 +14,27 @@ gpus = nodeproof.probe(GPUS)
 def test_gpu_slowdown(gpus: Gpus, findings: Findings) -> None:
     """Neither heat nor the power supply holds a GPU's clocks down. Idling and the power cap are normal.
 
-    Verdicts: `reboot` when the power brake or the hardware's thermal slowdown is on; `monitor` when the driver slows
-    it for heat, or the hardware slows it and gives no cause
-    Run against: captured output, a stand-in library over real SSH, simulation
+    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Codes:
+        gpu.slowdown.hardware (reboot): The power brake or the hardware's thermal slowdown cuts a GPU's clocks. Check
+            the power supply and the cooling. `monitor` if the driver gives no cause.
     """
-    for gpu in showing(gpus, "slowdown", findings):
-        if gpu.slowdowns:
-            verdict = max(codes.SLOWDOWNS[cause] for cause in gpu.slowdowns)
-            # With a threshold named, the same on most nodes is put down to the room's power or cooling.
-            message = f"its clocks are held down by: {', '.join(sorted(gpu.slowdowns))}"
-            report(findings, gpu, verdict, message, threshold="full GPU clocks")
+    for gpu in gpus.examine("slowdown", findings):
+        if causes := sorted(gpu.slowdowns or ()):
+            code, verdict = max(map(gpu.slowdown, causes), key=lambda fault: fault[1])
+            message = gpu.identify(f"its clocks are held down by: {', '.join(causes)}")
+            findings.add(verdict, message, code=code, part=gpu.part)
 
 
 def test_gpu_temperature(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
     """Each GPU and its memory are below their highest operating temperatures.
 
-    Verdicts: `monitor` when either is not
     Thresholds: `gpu.temperature`
-    Run against: captured output, a stand-in library over real SSH, simulation
+    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Codes:
+        gpu.hot (monitor): A GPU or its memory is too hot, or the driver slows it for heat. Check the cooling.
     """
-    for gpu in showing(gpus, "temperature", findings):
+    for gpu in gpus.examine("temperature", findings):
         core = gpu.temperature or 0
         own = gpu.temperature_limit if gpu.temperature_margin is None else core + gpu.temperature_margin
         limit = own or thresholds.gpu.temperature
@@ -47,34 +45,129 @@ def test_gpu_temperature(gpus: Gpus, thresholds: Thresholds, findings: Findings)
             ("its memory", gpu.memory_temperature, gpu.memory_temperature_limit),
         ):
             if degrees and most and degrees >= most:
-                message = f"{what} is at {degrees} C, and should be below {most} C"
-                report(findings, gpu, "monitor", message, threshold="gpu.temperature", measured=degrees, expected=most)
+                findings.add(
+                    "monitor",
+                    gpu.identify(f"{what} is at {degrees} C, and should be below {most} C"),
+                    code="gpu.hot",
+                    part=gpu.part,
+                    threshold="" if own else "gpu.temperature",
+                    measured=degrees,
+                    expected=most,
+                )
+
+
+def test_gpu_power_limit(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
+    """No GPU's power is capped under its default, or under the site's own limit.
+
+    Thresholds: `gpu.power_limit`
+    Run against: captured output, a stand-in library over real SSH, simulation
+    Codes:
+        gpu.power-cap (inconclusive): A GPU's power limit is low, which slows a job. Raise it with `nvidia-smi -pl`.
+    """
+    if gpus.complete and not any(gpu.shows("power limit") for gpu in gpus.working):
+        findings.untested("the driver's report has no power limits")
+    site = thresholds.gpu.power_limit
+    for gpu in gpus.examine("power limit", findings):
+        watts, default = gpu.power_limit or (0, 0)
+        if watts < (least := min(site or default, default)):
+            fix = f"nvidia-smi -i {gpu.pci or 'GPU'} -pl"
+            findings.add(
+                "inconclusive",
+                gpu.identify(f"its power is capped at {watts:g} W, and should have {least:g} W: run {fix} {least:g}"),
+                code="gpu.power-cap",
+                kind="limit" if site else "setting",
+                part=gpu.part,
+                threshold="gpu.power_limit" if site else "",
+                measured=watts,
+                expected=least,
+            )
+            # Where all are capped, one may be capped lower than the rest.
+            what = f"power limit of {gpu.label}, in W,"
+            findings.alike("gpu.power-cap", what, round(watts), part=gpu.part, fix=f"{fix} {{usual}}", least=True)
+
+
+def test_gpu_clocks(gpus: Gpus, findings: Findings) -> None:
+    """No GPU's application clocks are set under their defaults. A lock with `-lgc` shows only as a slow load.
+
+    Run against: captured output, a stand-in library over real SSH, simulation
+    Codes:
+        gpu.low-clocks (inconclusive): A GPU's application clocks are low. Reset them with `nvidia-smi -rac`.
+    """
+    for gpu in gpus.examine("clocks", findings):
+        for name, (clock, default) in gpu.clocks.items():
+            if clock < default:
+                fix = f"nvidia-smi -i {gpu.pci or 'GPU'} -rac"
+                findings.add(
+                    "inconclusive",
+                    gpu.identify(f"its {name} clock is set to {clock} MHz, under the default of {default}: run {fix}"),
+                    code="gpu.low-clocks",
+                    kind="setting",
+                    part=gpu.part,
+                    measured=clock,
+                    expected=default,
+                )
+                what = f"{name} clock of {gpu.label}, in MHz,"
+                findings.alike("gpu.low-clocks", what, clock, part=gpu.part, fix=fix, least=True)
 
 
 def test_gpu_pcie(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
-    """Each GPU's PCIe link is as wide as those of its like in the node, and seldom has to send a packet again.
+    """Each GPU's PCIe link is as wide as those of its like, and seldom has to send a packet again.
 
-    Verdicts: `reboot` when a baseboard GPU has a narrow link while it computes; `monitor` when a link is narrow at
-    rest or on a PCIe card, slow while it computes, or replays often
-    Thresholds: `gpu.pcie_replays`
-    Run against: captured output, a stand-in library over real SSH, simulation
+    Thresholds: `gpu.pcie_width`, `gpu.pcie_replays`
+    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Codes:
+        gpu.pcie.narrow (reboot): A baseboard GPU's PCIe link lacks lanes while it computes. `monitor` at rest or on a
+            card. `inconclusive` if its slot is narrower than on like nodes.
+        gpu.pcie.generation (reboot): A GPU's PCIe link runs at a low generation under load. `monitor` if the driver
+            shows it only one generation down.
+        gpu.pcie.replays.total (monitor): A GPU's PCIe link has often sent packets again since its last reset.
     """
-    shown, rate = showing(gpus, "PCIe link", findings), thresholds.gpu.pcie_replays
+    shown = gpus.examine("PCIe link", findings)
     # Training the link at boot causes a hundred replays or two, so they are spread over an hour at least.
-    minutes = max(node.host.identity.uptime / 60, 60)
+    minutes = max(node.identity.uptime / 60, 60)
     for gpu in shown:
-        # A card may sit in a narrow slot by design, and a Grace CPU reaches its GPUs by other means.
-        wired_in_full = bool(gpu.designed_links) and not gpu.beside_grace
-        if gpu.pcie_width:
-            width, most = gpu.pcie_width
-            widest = max(other.pcie_width[0] for other in shown if other.pcie_width and other.name == gpu.name)
-            expected = max(most, widest) if wired_in_full else min(most, widest)
-            if width < expected:
-                verdict = "reboot" if wired_in_full and gpu.processes else "monitor"
-                message = f"its PCIe link is x{width}, and should be x{expected}"
-                report(findings, gpu, verdict, message, threshold="full PCIe width", measured=width, expected=expected)
-        if wired_in_full and gpu.processes and gpu.pcie_generation and gpu.pcie_generation[0] < gpu.pcie_generation[1]:
-            report(findings, gpu, "monitor", "its PCIe link runs at generation {} of {}".format(*gpu.pcie_generation))
-        if rate is not None and gpu.pcie_replays and (seen := gpu.pcie_replays / minutes) > rate:
-            message = f"{gpu.pcie_replays} PCIe replays since its last reset, and at most {rate:g} a minute are normal"
-            report(findings, gpu, "monitor", message, threshold="gpu.pcie_replays", measured=seen, expected=rate)
+        _has_its_lanes(gpu, [other for other in shown if other.name == gpu.name], thresholds, findings)
+        generation, newest = gpu.pcie_generation or (0, 0)
+        if gpu.on_baseboard and gpu.processes and generation < newest:
+            message = gpu.identify(f"its PCIe link runs at generation {generation} of {newest}")
+            verdict = "monitor" if generation == newest - 1 else "reboot"
+            findings.add(verdict, message, code="gpu.pcie.generation", part=gpu.part)
+        rate = gpu.usual_replays if thresholds.gpu.pcie_replays is None else thresholds.gpu.pcie_replays
+        if (seen := (gpu.pcie_replays or 0) / minutes) > rate:
+            findings.add(
+                "monitor",
+                gpu.identify(
+                    f"{gpu.pcie_replays} PCIe replays since its last reset; up to {rate:g} a minute is normal"
+                ),
+                code="gpu.pcie.replays.total",
+                part=gpu.part,
+                threshold="gpu.pcie_replays",
+                measured=seen,
+                expected=rate,
+            )
+
+
+def _has_its_lanes(gpu: Gpu, siblings: list[Gpu], thresholds: Thresholds, findings: Findings) -> None:
+    if not gpu.pcie_width:
+        return
+    width, most = gpu.pcie_width
+    widest = max(other.pcie_width[0] for other in siblings if other.pcie_width)
+    expected = thresholds.gpu.pcie_width or (max(most, widest) if gpu.on_baseboard else min(most, widest))
+    findings.metric("gpu.pcie_width", width, "lanes", component=gpu.label)
+    # A link may narrow to save power, but never past what its slot allows.
+    mildest = "inconclusive" if width == most and not gpu.on_baseboard else "monitor"
+    verdict = "reboot" if gpu.on_baseboard and gpu.processes else mildest
+    if width < expected:
+        findings.add(
+            verdict,
+            gpu.identify(f"its PCIe link is x{width}, and should be x{expected}: reseat it, or check its slot"),
+            code="gpu.pcie.narrow",
+            part=gpu.part,
+            threshold="gpu.pcie_width",
+            measured=width,
+            expected=expected,
+        )
+    elif not thresholds.gpu.pcie_width:
+        what, fix = f"number of PCIe lanes of {gpu.label}", "reseat it, or check its slot"
+        verdict = "inconclusive" if width == most else verdict
+        findings.alike("gpu.pcie.narrow", what, width, part=gpu.part, verdict=verdict, fix=fix, least=True)

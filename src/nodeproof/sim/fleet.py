@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import pkgutil
 import re
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ _DEMO_FAULTS = (
     "sim-0013=remap-failure",
     "sim-0014=unreachable",
 )
-_NODES_PER_RACK = 8
+_NODES_PER_RACK, _TRAYS_PER_RACK = 8, 18
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Fleet:
     built: Thresholds
     targets: list[Target]
     planted: dict[str, frozenset[str]]
+
+    @functools.cached_property
+    def places(self) -> dict[str, tuple[str, int]]:
+        """Each node's rack, and its number there from 0."""
+        racks = itertools.groupby(self.targets, lambda target: target.groups[0])
+        return {target.name: (rack, number) for rack, targets in racks for number, target in enumerate(targets)}
 
     def node(self, name: str) -> SimNode:
         faults()
@@ -50,6 +57,10 @@ def faults() -> dict[str, Fault]:
     return dict(sorted(FAULTS.items()))
 
 
+def is_nvl72(built: Thresholds) -> bool:
+    return built.gpu.model in ("GB200", "GB300")
+
+
 def is_simulated(spec: str) -> bool:
     return spec == "demo" or spec.startswith("sim:")
 
@@ -57,21 +68,24 @@ def is_simulated(spec: str) -> bool:
 def parse(spec: str, wanted: Sequence[str]) -> Fleet:
     if spec == "demo":
         spec, wanted = _DEMO, [*_DEMO_FAULTS, *wanted]
-    match = re.fullmatch(r"sim:([^:]+):([0-9]{1,9})", spec)
-    if not match or not 0 < int(match[2]) <= names.MAX_NODES:
+    match = re.fullmatch(r"sim:([^:]+):([0-9]{1,9}(?:\+[0-9]{1,9})*)", spec)
+    sizes = [int(size) for size in match[2].split("+")] if match else []
+    if not match or 0 in sizes or sum(sizes) > names.MAX_NODES:
         raise BadInput(f"{spec[:80]!r} is not like sim:p5.48xlarge:16, with 1 to {names.MAX_NODES:,} nodes")
     layers, instance_type = Layers(load_shipped()), type_name(match[1])
     if instance_type not in layers.types:
         raise BadInput(f"no profile is called {instance_type!r}{nearest(instance_type, layers.types)}")
     built = layers.resolve(instance_type)
-    targets = [
-        Target(f"sim-{number + 1:04}", f"sim-{number + 1:04}", groups=(f"rack{number // _NODES_PER_RACK + 1}",))
-        for number in range(int(match[2]))
-    ]
+    full = _TRAYS_PER_RACK if is_nvl72(built) else _NODES_PER_RACK
+    # `17+17` gives two racks of 17. A number that is more than a rack holds fills several.
+    racks = [min(full, size - start) for size in sizes for start in range(0, size, full)]
+    groups = (f"rack{number}" for number, size in enumerate(racks, 1) for _ in range(size))
+    targets = [Target(f"sim-{n:04}", f"sim-{n:04}", groups=(group,)) for n, group in enumerate(groups, 1)]
+    has = hardware_of(Identity(), built) | ({"nvl72"} if is_nvl72(built) else set())
     planted: dict[str, frozenset[str]] = {target.name: frozenset() for target in targets}
     for text in wanted:
         nodes, fault = _fault(text)
-        if fault.hardware and fault.hardware not in hardware_of(Identity(), built):
+        if fault.hardware and fault.hardware not in has:
             raise BadInput(f"--sim-fault {text}: a {instance_type} has no {fault.hardware}")
         for name in nodes:
             if name not in planted:

@@ -1,6 +1,7 @@
-"""NVIDIA GPUs as their driver reports them."""
+"""NVIDIA GPUs as their driver reports them. DCGM's probes are in `nodeproof.hardware.nvidia.dcgm`."""
 
 from nodeproof.hardware.nvidia.facts import Gpu, Gpus
+from nodeproof.hardware.nvidia.imex import IMEX, Imex
 from nodeproof.hardware.nvidia.query import GPUS
 
-__all__ = ["GPUS", "Gpu", "Gpus"]
+__all__ = ["GPUS", "IMEX", "Gpu", "Gpus", "Imex"]

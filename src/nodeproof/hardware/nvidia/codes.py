@@ -2,6 +2,8 @@
 
 import re
 
+from nodeproof.model.errors import Untested
+from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 
 UNKNOWN_ERROR = "Unknown Error"
@@ -20,6 +22,7 @@ ERRORS = {
     16: "GPU requires reset",
     17: "GPU access blocked by the operating system",
     18: "Driver/library version mismatch",
+    23: "Insufficient Resources",
     999: UNKNOWN_ERROR,
 }
 
@@ -31,12 +34,13 @@ UNREACHABLE = (*LOST, UNKNOWN_ERROR, ERRORS[8], ERRORS[11], _UNDERPOWERED)
 """Given in place of a GPU's handle, these blame the GPU. Any other error there is the host's or the user's."""
 
 _FIXES = {
-    NO_PERMISSION: "this user may not use the GPUs",
-    ERRORS[9]: "the NVIDIA driver is not loaded",
-    ERRORS[12]: "libnvidia-ml.so.1 was not found: install the NVIDIA driver",
-    ERRORS[17]: "the operating system blocks access to the GPUs",
-    ERRORS[18]: "the NVIDIA driver and its library differ in version: reload the driver",
+    NO_PERMISSION: ("driver.denied", "this user may not use the GPUs: check the rights on /dev/nvidia*"),
+    ERRORS[9]: ("driver.not-loaded", "the NVIDIA driver is not loaded: modprobe nvidia"),
+    ERRORS[12]: ("driver.not-loaded", "libnvidia-ml.so.1 was not found: install the NVIDIA driver"),
+    ERRORS[17]: ("driver.denied", "the operating system blocks access to the GPUs: run outside any device cgroup"),
+    ERRORS[18]: ("driver.mismatch", "the NVIDIA driver and its library differ in version: reload the driver"),
 }
+CORRUPT_INFOROM = {"gpu.inforom": "its InfoROM is corrupt"}
 
 RECOVERY_ACTIONS = {
     0: "None",
@@ -56,15 +60,15 @@ SLOWDOWN_BITS = {0x8: HW_SLOWDOWN, 0x20: SW_THERMAL, 0x40: HW_THERMAL, 0x80: POW
 
 SLOWDOWNS = {
     # With neither of its two causes beside it, this one may be no more than a change of clocks in progress.
-    HW_SLOWDOWN: Verdict.MONITOR,
-    SW_THERMAL: Verdict.MONITOR,
+    HW_SLOWDOWN: ("gpu.slowdown.hardware", Verdict.MONITOR),
+    SW_THERMAL: ("gpu.hot", Verdict.MONITOR),
     # These cut the clocks by half or more.
-    HW_THERMAL: Verdict.REBOOT,
-    POWER_BRAKE: Verdict.REBOOT,
+    HW_THERMAL: ("gpu.slowdown.hardware", Verdict.REBOOT),
+    POWER_BRAKE: ("gpu.slowdown.hardware", Verdict.REBOOT),
 }
 
-FABRIC_STATES = {1: "Not Started", 2: "In Progress", 3: "Completed"}
-FABRIC_HEALTH = {1: "Healthy", 2: "Unhealthy", 3: "Limited Capacity"}
+PCIE_GIGATRANSFERS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
+"""Each lane's, by generation."""
 
 LINK_FAILURES = ("Recovery", "Link recovery failed events")
 """NVLink counters of errors that sending again did not mend."""
@@ -78,21 +82,13 @@ MODULE_LINKS = (
     (re.compile(r"\bH100 (80GB HBM3|SXM)|\bH200\b(?! NVL)|\bG?B[23]00\b"), 18),
 )
 
-SWITCHED_LINKS = (6, 8, 12, 18)
-"""How many links lead from one GPU to another through NVSwitches: V100, A800 and H800, A100, H100 and later."""
-
 
 def error_words(code: int) -> str:
     return ERRORS.get(code, f"NVML error {code}")
 
 
-def cannot_start(words: str) -> str:
-    fix = next((fix for known, fix in _FIXES.items() if known.lower() in words.lower()), "")
-    return f"{fix} ({words})" if fix else f"NVML could not start: {words}"
-
-
-def recovery_verdict(action: str) -> Verdict:
-    """An IMEX domain spans many nodes, so this node's restart would not mend it."""
-    if action == "None":
-        return Verdict.HEALTHY
-    return Verdict.REBOOT if re.search("reset|reboot|drain", action, re.IGNORECASE) else Verdict.MONITOR
+def cannot_start(words: str) -> Untested:
+    for known, (code, fix) in _FIXES.items():
+        if known.lower() in words.lower():
+            return Untested(f"{fix} ({one_line(words)})", code=code)
+    return Untested(f"NVML could not start: {one_line(words)}; see the kernel log", code="driver.not-loaded")

@@ -1,11 +1,17 @@
 """What is known of a node's GPUs, whichever tool told us. None means not shown, or not supported."""
 
+import math
 import re
+from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 from nodeproof.hardware.nvidia import codes
+from nodeproof.hardware.nvidia.fabric import Fabric
+from nodeproof.model.errors import NotApplicable
+from nodeproof.model.finding import Kind
 from nodeproof.model.part import Part
+from nodeproof.model.verdict import Verdict
 
 Topic = Literal[
     "ECC",
@@ -15,6 +21,8 @@ Topic = Literal[
     "recovery action",
     "slowdown",
     "temperature",
+    "power limit",
+    "clocks",
     "PCIe link",
     "NVLink state",
     "NVLink speed",
@@ -34,23 +42,32 @@ def pci_address(text: str) -> str:
     return f"{int(match[1] or '0', 16):04x}:{match[2]}:{match[3]}.{match[4] or 0}" if match else ""
 
 
-@dataclass
-class Fabric:
-    """A GPU's registration with the NVSwitch fabric, in nvidia-smi's words."""
+class _Findings(Protocol):
+    def add(self, verdict: str, message: str, *, code: str, kind: Kind, part: Part) -> None: ...
+    def examined(self, *parts: Part) -> None: ...
+    def untested(self, reason: str) -> None: ...
 
-    state: str
-    status: str = ""
-    health: str = ""
-    degraded: bool = False
-    misconfigured: bool = False
+
+class LinkErrors(NamedTuple):
+    """One error counter of one NVLink."""
+
+    link: int
+    counter: str
+    errors: int
 
     @property
-    def completed(self) -> bool:
-        return self.state == "Completed"
+    def failures(self) -> bool:
+        """It counts errors that sending again did not mend."""
+        return self.counter in codes.LINK_FAILURES
 
     @property
-    def failed(self) -> bool:
-        return self.completed and self.status not in ("", "Success")
+    def retries(self) -> bool:
+        """It counts damaged or repeated packets, a few of which are normal."""
+        return self.counter in codes.LINK_RETRIES
+
+    @property
+    def crc(self) -> bool:
+        return self.counter.endswith("CRC")
 
 
 @dataclass
@@ -65,10 +82,12 @@ class Gpu:
     vbios: str = ""
     lost: str = ""
     """The driver's words, if it lists the GPU but cannot reach it."""
-    warnings: list[str] = field(default_factory=list)
-    """What is wrong with a GPU that still works."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """What is wrong with a GPU that still works, by the finding's code."""
     unread: dict[Topic, str] = field(default_factory=dict)
     """The readings that failed although the GPU has them, with the driver's words."""
+    needs_root: set[Topic] = field(default_factory=set)
+    """The readings that the driver keeps from this user."""
     persistence: bool | None = None
     mig: bool | None = None
     mig_devices: int = 0
@@ -78,6 +97,7 @@ class Gpu:
     corrected: int | None = None
     uncorrected: int | None = None
     """Like `corrected`, since the driver was loaded."""
+    lifetime_corrected: int | None = None
     lifetime_uncorrected: int | None = None
     sram_threshold_exceeded: bool | None = None
     remapped_uncorrectable: int | None = None
@@ -91,7 +111,7 @@ class Gpu:
     recovery_action: str | None = None
 
     slowdowns: set[str] | None = None
-    """Which of `codes.SLOWDOWNS` hold its clocks down now."""
+    """The causes that hold its clocks down now, such as `power brake`."""
     slowed_seconds: dict[str, float] = field(default_factory=dict)
     """For how long each has done so in all."""
     temperature: int | None = None
@@ -100,6 +120,10 @@ class Gpu:
     """Degrees left to the highest operating temperature, which Hopper and later give in place of a limit."""
     memory_temperature: int | None = None
     memory_temperature_limit: int | None = None
+    power_limit: tuple[float, float] | None = None
+    """In watts: the one that is enforced, and the default."""
+    clocks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The application clocks of `graphics` and `memory`, in MHz: as set, and the default."""
 
     pcie_generation: tuple[int, int] | None = None
     pcie_width: tuple[int, int] | None = None
@@ -114,6 +138,14 @@ class Gpu:
     peers: dict[int, int] | None = None
     """How many NVLinks lead to each other GPU."""
     fabric: Fabric | None = None
+    rack: str = ""
+    """In an NVL72, the chassis serial number."""
+    tray: int | None = None
+    """Its tray's number among the compute trays."""
+    rack_slot: int | None = None
+    """Its tray's number among all trays, those of the switches included."""
+    module: int | None = None
+    """Its position on the board, which does not follow its index."""
 
     @property
     def label(self) -> str:
@@ -122,13 +154,24 @@ class Gpu:
     @property
     def part(self) -> Part:
         index = None if self.index == UNKNOWN_INDEX else self.index
-        return Part(self.label, self.serial, self.pci, kind="gpu", index=index, model=self.name, uuid=self.uuid)
+        slot = ", ".join(filter(None, [self.location, "" if self.module is None else f"module {self.module}"]))
+        return Part(self.label, self.serial, self.pci, "gpu", index, model=self.name, uuid=self.uuid, slot=slot)
+
+    @property
+    def location(self) -> str:
+        """In an NVL72, its rack and tray."""
+        known = {"rack": self.rack or None, "tray": self.tray, "slot": self.rack_slot} if self.nvl72 else {}
+        return ", ".join(f"{name} {value}" for name, value in known.items() if value is not None)
 
     @property
     def identifiers(self) -> str:
         """What a technician finds it by, in words."""
         known = {"PCI": self.pci, "UUID": self.uuid, "serial": self.serial}
-        return ", ".join(f"{name} {value}" for name, value in known.items() if value)
+        return ", ".join(filter(None, [*(f"{name} {value}" for name, value in known.items() if value), self.location]))
+
+    def identify(self, message: str) -> str:
+        """A message, followed by the GPU's identifiers."""
+        return f"{message} ({self.identifiers})" if self.identifiers else message
 
     @property
     def active_links(self) -> int:
@@ -144,6 +187,44 @@ class Gpu:
         """It shares a board with a Grace CPU. Its NVSwitches, if any, are in other trays of the rack."""
         return bool(re.search(r"\bG[BH][0-9]00\b", self.name))
 
+    @property
+    def on_baseboard(self) -> bool:
+        """All its PCIe lanes are wired. A card may sit in a narrow slot, and Grace reaches its GPUs by other means."""
+        return bool(self.designed_links) and not self.beside_grace
+
+    @property
+    def nvl72(self) -> bool:
+        """Its model can share NVLink with other nodes. Some H100s have a cluster UUID too, and cannot."""
+        return bool(re.search(r"\bGB[23]00\b", self.name))
+
+    @property
+    def domain(self) -> str:
+        """Its NVLink domain, or empty. Unrelated racks often have the same clique, so the cluster counts too."""
+        fabric = self.fabric
+        return f"{fabric.cluster}.{fabric.clique}" if self.nvl72 and fabric and fabric.joined and fabric.cluster else ""
+
+    @property
+    def recovery_verdict(self) -> Verdict:
+        """An IMEX domain spans many nodes, so this node's restart would not mend it."""
+        if self.recovery_action in (None, "None"):
+            return Verdict.HEALTHY
+        restart = re.search("reset|reboot|drain", self.recovery_action or "", re.IGNORECASE)
+        return Verdict.REBOOT if restart else Verdict.MONITOR
+
+    @property
+    def usual_replays(self) -> int:
+        """PCIe replays a minute at the bit error rate that the standard allows, 1e-12. DCGM 4 has the same limit."""
+        generation, lanes = (self.pcie_generation or (3, 3))[1], (self.pcie_width or (16, 16))[1]
+        return math.ceil(codes.PCIE_GIGATRANSFERS.get(generation, 64) * 60 / 1000 * lanes)
+
+    @property
+    def link_counters(self) -> list[LinkErrors]:
+        return [LinkErrors(link, counter, errors) for (link, counter), errors in self.link_errors.items()]
+
+    def slowdown(self, cause: str) -> tuple[str, Verdict]:
+        """The code and the verdict for one of its `slowdowns`."""
+        return codes.SLOWDOWNS[cause]
+
     def shows(self, topic: Topic) -> bool:
         readings: dict[Topic, tuple[object, ...]] = {
             "ECC": (self.ecc, self.corrected, self.uncorrected, self.lifetime_uncorrected),
@@ -153,6 +234,8 @@ class Gpu:
             "recovery action": (self.recovery_action,),
             "slowdown": (self.slowdowns,),
             "temperature": (self.temperature,),
+            "power limit": (self.power_limit,),
+            "clocks": (self.clocks or None,),
             "PCIe link": (self.pcie_width, self.pcie_replays),
             "NVLink state": (self.links,),
             "NVLink speed": (self.link_speeds or None,),
@@ -185,11 +268,44 @@ class Gpus:
     """Whether it is running."""
     nics: int | None = None
     """How many network cards the topology has."""
+    complete: bool = True
+    """The driver was asked for every reading. If not, a reading that is absent is unknown, not unsupported."""
     read_at: float = 0
+    """In seconds since the epoch."""
 
     @property
     def working(self) -> list[Gpu]:
         return [gpu for gpu in self.devices if not gpu.lost]
+
+    @property
+    def domain(self) -> str:
+        """The NVLink domain that most of its GPUs are in. Empty if they share NVLink with no other node."""
+        domains = Counter(gpu.domain for gpu in self.working if gpu.domain)
+        return max(domains, key=domains.__getitem__, default="")
+
+    @property
+    def rack(self) -> str:
+        """Its NVL72 rack: by the chassis serial number, or else by the cluster's UUID."""
+        return next((gpu.rack for gpu in self.devices if gpu.nvl72 and gpu.rack), self.domain.partition(".")[0])
+
+    def examine(self, topic: Topic, findings: _Findings, *, even_lost: bool = False) -> list[Gpu]:
+        """The GPUs that have a reading. It tells `findings` which were examined, and why the others were not.
+
+        Raises `NotApplicable` if none has the reading.
+        """
+        shown = [gpu for gpu in (self.devices if even_lost else self.working) if gpu.shows(topic)]
+        unread = [gpu for gpu in self.working if topic in gpu.unread]
+        for gpu in unread:
+            message = f"its {topic} could not be read: {gpu.unread[topic]}; see nvidia-smi -q and the kernel log"
+            findings.add("inconclusive", gpu.identify(message), code="gpu.unreadable", kind="untested", part=gpu.part)
+        if any(topic in gpu.needs_root for gpu in self.working):
+            findings.untested(f"only root may read the GPUs' {topic}")
+        elif not self.complete and (lacking := [gpu.label for gpu in self.working if not gpu.shows(topic)]):
+            findings.untested(f"the output does not show the {topic} of {', '.join(lacking) if shown else 'any GPU'}")
+        if not shown and not unread:
+            raise NotApplicable(f"no GPU shows its {topic}")
+        findings.examined(*(gpu.part for gpu in self.working if topic not in gpu.unread))
+        return shown
 
     def only(self, uuids: tuple[str, ...]) -> "Gpus":
         """These GPUs, or all if none is named."""

@@ -3,9 +3,8 @@
 import json
 from typing import Any
 
-from nodeproof.hardware.nvidia import codes
-from nodeproof.hardware.nvidia.facts import Fabric, Gpu, Gpus, Topic, pci_address
-from nodeproof.model.errors import Untested
+from nodeproof.hardware.nvidia import codes, fabric
+from nodeproof.hardware.nvidia.facts import Gpu, Gpus, Topic, pci_address
 
 # The readings that must not fail in silence. The others only add detail.
 _TOPICS: dict[str, Topic] = {
@@ -19,12 +18,13 @@ _TOPICS: dict[str, Topic] = {
     "recovery_action": "recovery action",
     "clock_events": "slowdown",
     "temperature": "temperature",
+    "power_limit": "power limit",
     "width": "PCIe link",
     "fabric": "fabric state",
     "processes": "processes",
 }
 _COUNTERS = {codes.SW_THERMAL: "sw_thermal_ns", codes.HW_THERMAL: "hw_thermal_ns", codes.POWER_BRAKE: "power_brake_ns"}
-_CORRUPT_INFOROM = 14
+_NO_PERMISSION, _CORRUPT_INFOROM = 4, 14
 
 _Entry = dict[str, Any]
 
@@ -43,7 +43,7 @@ def _error(answer: Any) -> int:
 
 def _gpus(report: _Entry) -> Gpus:
     if code := _error(report["nvml"]) or _error(report["count"]):
-        raise Untested(codes.cannot_start(codes.error_words(code)))
+        raise codes.cannot_start(codes.error_words(code))
     gpus = Gpus("" if _error(report["driver"]) else str(report["driver"]), attached=int(report["count"]))
     for entry in report["gpus"]:
         index, code = int(entry["index"]), _error(entry.get("handle"))
@@ -54,6 +54,8 @@ def _gpus(report: _Entry) -> Gpus:
             gpus.devices.append(Gpu(index, lost=words))
         else:
             gpus.gaps.append(f"GPU {index} could not be opened: {words}")
+    if (listed := len(report["gpus"])) < int(report["count"]):
+        gpus.gaps.append(f"NVML's report shows only {listed} of its {gpus.attached} GPUs")
     return gpus
 
 
@@ -73,17 +75,18 @@ def _gpu(entry: _Entry) -> Gpu:
         pcie_generation=_pair(known, "generation"),
         pcie_width=_pair(known, "width"),
         pcie_replays=_count(known, "replays"),
-        fabric=_fabric(*known.get("fabric", (0, 0))),
+        fabric=fabric.decode(*known.get("fabric", (0, 0))),
     )
     _memory(gpu, known)
     _clocks(gpu, known)
     _links(gpu, known)
+    _place(gpu, known)
     if "recovery_action" in known:
         gpu.recovery_action = codes.RECOVERY_ACTIONS.get(known["recovery_action"], f"action {known['recovery_action']}")
     elif "reset_required" in known:
         gpu.recovery_action = "Reset" if known["reset_required"] else "None"
     if _error(entry.get("inforom")) == _CORRUPT_INFOROM:
-        gpu.warnings.append("its InfoROM is corrupt")
+        gpu.warnings |= codes.CORRUPT_INFOROM
     for name, answer in entry.items():
         _note(gpu, _TOPICS.get(name), answer)
     return gpu
@@ -92,7 +95,10 @@ def _gpu(entry: _Entry) -> Gpu:
 def _note(gpu: Gpu, topic: Topic | None, answer: Any) -> None:
     code = _error(answer)
     words = codes.error_words(code)
-    if code and code not in codes.NOT_APPLICABLE and topic:
+    # nvml.h says that this one call needs root, though driver 580 answers any user.
+    if code == _NO_PERMISSION and topic == "SRAM threshold":
+        gpu.needs_root.add(topic)
+    elif code and code not in codes.NOT_APPLICABLE and topic:
         gpu.note_failure(topic, words)
     elif words in codes.LOST:
         gpu.lost = words
@@ -106,14 +112,15 @@ def _flag(known: _Entry, name: str) -> bool | None:
     return bool(known[name]) if name in known else None
 
 
-def _pair(known: _Entry, name: str) -> tuple[int, int] | None:
-    now, most = _count(known, name), _count(known, f"max_{name}")
+def _pair(known: _Entry, name: str, other: str = "max") -> tuple[int, int] | None:
+    now, most = _count(known, name), _count(known, f"{other}_{name}")
     return (now, most) if now and most else None
 
 
 def _memory(gpu: Gpu, known: _Entry) -> None:
     gpu.ecc = bool(known["ecc"][0]) if "ecc" in known else None
     gpu.corrected, gpu.uncorrected = _count(known, "corrected"), _count(known, "uncorrected")
+    gpu.lifetime_corrected = _count(known, "lifetime_corrected")
     gpu.lifetime_uncorrected = _count(known, "lifetime_uncorrected")
     gpu.sram_threshold_exceeded = bool(known["sram"][0]) if "sram" in known else None
     if "remapped_rows" in known:
@@ -135,6 +142,9 @@ def _clocks(gpu: Gpu, known: _Entry) -> None:
     # A GPU with no sensor in its memory answers 0.
     gpu.memory_temperature = _count(known, "memory_temperature") or None
     gpu.memory_temperature_limit = _count(known, "memory_temperature_limit")
+    if milliwatts := _pair(known, "power_limit", "default"):
+        gpu.power_limit = milliwatts[0] / 1000, milliwatts[1] / 1000
+    gpu.clocks = {name: pair for name in ("graphics", "memory") if (pair := _pair(known, f"{name}_clock", "default"))}
 
 
 def _links(gpu: Gpu, known: _Entry) -> None:
@@ -154,13 +164,13 @@ def _links(gpu: Gpu, known: _Entry) -> None:
     gpu.links = states if states and "NVLink state" not in gpu.unread else None
 
 
-def _fabric(state: int, status: int, mask: int = 0, summary: int = 0) -> Fabric | None:
-    if state not in codes.FABRIC_STATES:
-        return None
-    fabric = Fabric(codes.FABRIC_STATES[state], health=codes.FABRIC_HEALTH.get(summary, ""))
-    if status not in codes.NOT_APPLICABLE:
-        fabric.status = codes.error_words(status) if status else "Success"
-    # The mask has two bits for degraded bandwidth (1: true), and from bit 8 four for the configuration (1: right).
-    fabric.degraded = mask & 0x3 == 1
-    fabric.misconfigured = mask >> 8 & 0xF > 1
-    return fabric
+def _place(gpu: Gpu, known: _Entry) -> None:
+    if gpu.fabric and "domain" in known:
+        cluster, clique = known["domain"]
+        gpu.fabric.cluster, gpu.fabric.clique = fabric.cluster_name(cluster), int(clique)
+    if "platform" in known:
+        serial, slot, tray, module = known["platform"]
+        gpu.module = int(module) or None
+        # Outside a rack, the serial number is empty and the numbers mean nothing.
+        if serial:
+            gpu.rack, gpu.rack_slot, gpu.tray = str(serial), int(slot), int(tray)

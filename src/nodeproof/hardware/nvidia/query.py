@@ -1,5 +1,7 @@
 """Asks the NVIDIA driver about every GPU: through NVML, or else through nvidia-smi."""
 
+from dataclasses import replace
+
 from nodeproof.hardware import python
 from nodeproof.hardware.base import Host, Program, Tool, completed, sections, unreadable
 from nodeproof.hardware.nvidia import nvml, smi
@@ -16,7 +18,7 @@ NVIDIA_SMI = Program(
 # A healthy call to the driver also passes through state D, so a process counts only if it stays there.
 # The script then ends as if timed out: the driver counts as hung, and the node is sent no more GPU commands.
 _STUCK = r"""
-waiting() { grep -lE '^[0-9]+ \((nvidia-smi|nodeproof-nvml|dcgmi)\) D ' "$@" 2>/dev/null; }
+waiting() { grep -lE '^[0-9]+ \((nvidia-smi|nodeproof-nvml|nodeproof-cuda|dcgmi)\) D ' "$@" 2>/dev/null; }
 stuck=$(waiting /proc/[0-9]*/stat)
 for second in 1 2 3 4 5 6 7 8 9 10; do
     [ -n "$stuck" ] || break
@@ -78,12 +80,14 @@ def _command(host: Host, only: str = "") -> Command:
 
 
 def parse(result: Result) -> Gpus:
-    if result.exit_code == -1:
-        return smi.read(completed(result).stdout)
+    if result.excerpt:
+        return smi.read(completed(result).stdout, result.command)
     parts = sections(result.stdout)
     if "stuck" in parts:
         processes = ", ".join(parts["stuck"].splitlines()[:4])
-        raise Untested(f"the GPUs were not asked, as earlier commands are stuck in the driver: process {processes}")
+        raise _hung(f"the GPUs were not asked, as earlier commands are stuck in the driver: process {processes}")
+    if result.failure == "timeout" and ("nvml" in parts or "nvidia-smi" in parts):
+        raise _hung(f"{'nvidia-smi' if 'nvidia-smi' in parts else 'NVML'} did not answer ({result.cause})")
     gpus = _answer(result, parts)
     gpus.denied = len(parts.get("denied", "").split())
     gpus.fabric_manager = _RUNNING.get(parts.get("fabric-manager", "").strip())
@@ -91,10 +95,15 @@ def parse(result: Result) -> Gpus:
     return gpus
 
 
+def _hung(symptom: str) -> Untested:
+    return Untested(f"{symptom}; the NVIDIA driver is hung: reboot the node", code="driver.hung")
+
+
 def _answer(result: Result, parts: dict[str, str]) -> Gpus:
-    if not result.failure and "end" in parts and smi.recognise(parts.get("nvidia-smi", "")):
-        return smi.read(parts["nvidia-smi"])
-    if not result.failure and "nvidia-smi" in parts:
+    if "nvidia-smi" in parts:
+        completed(result)
+        if "end" in parts and smi.recognise(parts["nvidia-smi"]):
+            return replace(smi.read(parts["nvidia-smi"]), complete=True)
         raise unreadable("nvidia-smi", Result(stdout=parts["nvidia-smi"]))
     try:
         gpus = nvml.read(parts.get("nvml", ""))

@@ -54,9 +54,9 @@ def recognise(text: str) -> bool:
     return any(word in text and pattern.search(text) for word, pattern in _HINTS)
 
 
-def read(text: str) -> Gpus:
-    """Raises `Untested` if the text tells of no GPU."""
-    gpus, text = Gpus(), uncoloured(text)
+def read(text: str, commands: str = "") -> Gpus:
+    """`commands` are those that printed it, if known. Raises `Untested` if the text tells of no GPU."""
+    gpus, text = Gpus(complete=False), uncoloured(text)
     if "(UUID: " in text or " the device handle " in text:
         _listings(gpus, text)
     for table in _TABLE.finditer(text):
@@ -71,12 +71,16 @@ def read(text: str) -> Gpus:
             gpus.gaps.append("this is only a part of nvidia-smi's report, and does not say which GPU it is about")
     for address in set(map(pci_address, _INFOROM.findall(text))):
         gpu = next((gpu for gpu in gpus.devices if gpu.pci == address), None)
-        (gpu or _add(gpus, Gpu(UNKNOWN_INDEX, pci=address))).warnings.append("its InfoROM is corrupt")
+        (gpu or _add(gpus, Gpu(UNKNOWN_INDEX, pci=address))).warnings.update(codes.CORRUPT_INFOROM)
     if refusal := _NO_START.search(text):
-        gpus.gaps.insert(0, one_line(codes.cannot_start(refusal[1]) if refusal[1] else refusal[0]))
+        error = Untested(one_line(refusal[0]), code="driver.not-loaded")
+        error = codes.cannot_start(refusal[1]) if refusal[1] else error
+        gpus.gaps.insert(0, str(error))
         if refusal[0].lstrip().startswith("No devices") and not gpus.devices:
             gpus.attached = 0
             return gpus
+        if not gpus.devices:
+            raise error
     if not gpus.devices:
         raise Untested(gpus.gaps[0] if gpus.gaps else "nvidia-smi's output tells of no GPU")
     gpus.gaps = list(dict.fromkeys(gpus.gaps))
@@ -223,7 +227,7 @@ def _table_row(gpu: Gpu, row: re.Match[str], below: list[str]) -> None:
         gpu.mig = mig[1] == "Enabled"
     failures = "".join([row[0], *below]).count("ERR!")
     if failures == 1 and re.match(r"\| *ERR!", sensors):
-        gpu.warnings.append("nvidia-smi shows ERR! for its fan")
+        gpu.warnings["gpu.fan"] = "nvidia-smi shows ERR! for its fan"
     elif failures:
         gpu.lost = "nvidia-smi shows ERR!"
 

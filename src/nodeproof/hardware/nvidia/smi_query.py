@@ -4,13 +4,14 @@ Both become a list of paths and values for each GPU, such as `remapped_rows/pend
 then covers the two forms and the names that drivers have used over time.
 """
 
+import contextlib
 import re
 import textwrap
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
-from nodeproof.hardware.nvidia import codes
-from nodeproof.hardware.nvidia.facts import Fabric, Gpu, Topic, pci_address
+from nodeproof.hardware.nvidia import codes, fabric
+from nodeproof.hardware.nvidia.facts import Gpu, Topic, pci_address
 
 XML_START = "<nvidia_smi_log>"
 TEXT_START = "=NVSMI LOG="
@@ -45,6 +46,14 @@ _SLOWDOWNS = {
     codes.HW_THERMAL: "hw_therm(al)?_slowdown",
     codes.POWER_BRAKE: "hw_power_brak(e|ing|e_slowdown)",
     codes.SW_THERMAL: "sw_therm(al)?_slowdown",
+}
+_FABRIC_FLAGS = {
+    fabric.DEGRADED: ("bandwidth", ("Degraded",)),
+    fabric.ROUTE_RECOVERY: ("route_recovery_in_progress", ("True",)),
+    fabric.ROUTE_UNHEALTHY: ("route_unhealthy", ("True",)),
+    fabric.ACCESS_TIMEOUT: ("access_timeout_recovery", ("True",)),
+    fabric.NO_PARTITION: ("partition_assigned", ("False", "No")),
+    fabric.NO_MANAGER: (r"(gfm|global_fabric_manager)\w*", ("Disconnected",)),
 }
 
 
@@ -205,6 +214,7 @@ def _readings(block: Block) -> dict[str, object]:
         "ecc": block.flag("ecc_mode/current.*"),
         "corrected": block.number(f"ecc_errors/volatile/{corrected}"),
         "uncorrected": block.number(f"ecc_errors/volatile/{uncorrected}"),
+        "lifetime_corrected": block.number(f"ecc_errors/aggregate/{corrected}"),
         "lifetime_uncorrected": block.number(f"ecc_errors/aggregate/{uncorrected}"),
         "sram_threshold_exceeded": block.flag("ecc_errors/.*sram_threshold_exceeded"),
         "remapped_uncorrectable": block.number("remapped_rows/(remapped_row_unc|uncorrectable_error)"),
@@ -223,10 +233,16 @@ def _readings(block: Block) -> dict[str, object]:
         "memory_temperature_limit": block.number(
             "temperature/(gpu_temp_max_mem_threshold|memory_max_operating_temp)", "C"
         ),
+        "power_limit": _power_limit(block),
+        "clocks": _clocks(block) or None,
         "pcie_generation": block.pair(r"pci/\w+/pcie_gen(eration)?"),
         "pcie_width": block.pair(r"pci/\w+/link_widths?", "x"),
         "pcie_replays": block.number("pci/(replay_counter|replays_since_reset)"),
         "fabric": _fabric(block),
+        "rack": block.text("platform_?info/(chassis_serial_number|rack_guid|rack_serial_number)") or None,
+        "rack_slot": block.number("platform_?info/(chassis_physical_)?slot_number"),
+        "tray": block.number("platform_?info/(tray|compute_slot)_index"),
+        "module": block.number("(platform_?info/)?module_id"),
     }
 
 
@@ -235,16 +251,44 @@ def _recovery_action(block: Block) -> str | None:
     return block.text("gpu_recovery_action") or {True: "Reset", False: "None", None: None}[reset]
 
 
-def _fabric(block: Block) -> Fabric | None:
-    if not (state := block.text("fabric/state")):
+def _power_limit(block: Block) -> tuple[float, float] | None:
+    """The module of a Grace board has limits too, under a heading of its own."""
+    watts = {
+        name: float(match[1])
+        for name in ("enforced_", "current_", "", "default_")
+        if (
+            match := re.fullmatch(
+                r"([0-9]{1,6}(?:\.[0-9]+)?) ?W", block.text(f"(gpu_)?power_readings/{name}power_limit")
+            )
+        )
+    }
+    default = watts.pop("default_", 0)
+    return (next(iter(watts.values())), default) if watts and default else None
+
+
+def _clocks(block: Block) -> dict[str, tuple[int, int]]:
+    clocks = {}
+    for name, path in {"graphics": "graphics(_clock)?", "memory": "mem(ory|_clock)"}.items():
+        now, default = (block.number(f"{start}applications_clocks/{path}", "MHz") for start in ("", "default_"))
+        if now and default:
+            clocks[name] = now, default
+    return clocks
+
+
+def _fabric(block: Block) -> fabric.Fabric | None:
+    flags = [flag for flag, (path, bad) in _FABRIC_FLAGS.items() if block.text(f"fabric/health/{path}") in bad]
+    if (why := block.text("fabric/health/incorrect_configuration")) not in ("", "None"):
+        flags.append(fabric.misconfigured(why))
+    health = block.text("fabric/health/summary")
+    # The driver gives a health only once the state is Completed, and a grep may have left the state out.
+    state = block.text("fabric/state") or ("Completed" if flags or health else "")
+    if not state:
         return None
-    return Fabric(
-        state.title(),
-        status=next(iter(block.all("fabric/status")), ""),
-        health=block.text("fabric/health/summary"),
-        degraded=block.text("fabric/health/bandwidth") == "Degraded",
-        misconfigured=block.text("fabric/health/incorrect_configuration") not in ("", "None"),
-    )
+    status = next(iter(block.all("fabric/status")), "")
+    found = fabric.Fabric(state.title(), status, health, flags, clique=block.number("fabric/clique_?id"))
+    with contextlib.suppress(ValueError):
+        found.cluster = fabric.cluster_name(block.text("fabric/cluster_?uuid"))
+    return found
 
 
 def _processes(block: Block) -> list[tuple[int, str]]:

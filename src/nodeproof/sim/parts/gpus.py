@@ -2,12 +2,15 @@
 
 import json
 from typing import Any
+from uuid import UUID
 
 from msgspec.structs import replace
 
 from nodeproof.model.command import Command, Result
 from nodeproof.model.identity import PciDevice
+from nodeproof.sim.fleet import is_nvl72
 from nodeproof.sim.node import PCI, SimNode, answers, fault, hung, printed
+from nodeproof.sim.parts import nvl72
 from nodeproof.sim.parts.stress_ng import HANG
 
 GPU_MISSING = fault("gpu-missing", "a GPU is not on the PCI bus", "reboot", hardware="gpu")
@@ -44,11 +47,14 @@ _reading("power-brake", "the power brake holds a GPU's clocks down", "reboot", c
 _reading("gpu-hot", "a GPU is over its operating temperature", "monitor", temperature=89, clock_events=0x20)
 _reading("gpu-pcie-narrow", "a GPU's PCIe link is x8 at rest", "monitor", width=8)
 _reading("gpu-pcie-replays", "a GPU's PCIe link often sends packets again", "monitor", replays=250_000)
+_reading("gpu-power-cap", "a GPU's power limit is half of its default", "inconclusive", power_limit=350_000)
+_reading("gpu-low-clocks", "a GPU's application clock is under its default", "inconclusive", graphics_clock=1005)
 _reading("mig-enabled", "a GPU is split with MIG", "inconclusive", mig=[1, 1], links=[])
 _reading("fabric-failed", "a GPU failed to join the NVSwitch fabric", "reboot", fabric=[3, 10])
 _reading("nvlink-slow", "an NVLink runs at half its speed", "reboot", link=True, speed=12_500)
 _reading("nvlink-errors", "an NVLink has many CRC errors", "monitor", link=True, CRC=48_100)
 _reading("ecc-under-load", "load brings out an uncorrectable ECC error", "reboot", loaded=True, uncorrected=1)
+_reading("ecc-storm", "a GPU corrects millions of memory errors under load", "reboot", loaded=True, corrected=4_000_000)
 _reading("throttle-under-load", "a GPU overheats under load", "reboot", loaded=True, hw_thermal_ns=41 * 10**9)
 _reading("nvlink-under-load", "an NVLink has to recover under load", "reboot", loaded=True, link=True, Recovery=3)
 
@@ -71,7 +77,13 @@ def _devices(node: SimNode) -> list[PciDevice]:
     switches = range((node.built.nvlink.switches or 0) - (NVSWITCH_MISSING in node.faults))
     return [
         *(
-            PciDevice(address, "10de", "2330", "0302", "vfio-pci" if slot == taken else driver)
+            PciDevice(
+                address,
+                "10de",
+                "2941" if is_nvl72(node.built) else "2330",
+                "0302",
+                "vfio-pci" if slot == taken else driver,
+            )
             for slot, address in enumerate(addresses(node))
         ),
         *(PciDevice(f"0000:{0xD0 + slot:02x}:00.0", "10de", "22a3", "0680", "nvidia-nvswitch") for slot in switches),
@@ -81,13 +93,17 @@ def _devices(node: SimNode) -> list[PciDevice]:
 PCI.append(_devices)
 
 
+def uuid(node: SimNode, slot: int) -> str:
+    return f"GPU-{UUID(int=node.dice(f'gpu {slot}').getrandbits(128))}"
+
+
 def _sound(node: SimNode, slot: int) -> _Entry:
     dice, built = node.dice(f"gpu {slot}"), node.built
-    digits = f"{dice.getrandbits(128):032x}"
+    identifier = UUID(int=dice.getrandbits(128))
     link = {"state": 1, "speed": round((built.nvlink.speed or 0) * 1000), "Replay": 0, "Recovery": 0, "CRC": 0}
     entry = {
         "name": f"NVIDIA {built.gpu.model}",
-        "uuid": f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}",
+        "uuid": f"GPU-{identifier}",
         "serial": f"165{dice.randrange(10**10):010}",
         "pci": f"0000{addresses(node)[slot].upper()}",
         "vbios": "96.00.BC.00.01",
@@ -99,6 +115,8 @@ def _sound(node: SimNode, slot: int) -> _Entry:
         "clock_events": 0x1,
         "temperature": dice.randrange(28, 38),
         "temperature_limit": 87,
+        **dict.fromkeys(["power_limit", "default_power_limit"], 700_000),
+        **dict.fromkeys(["graphics_clock", "default_graphics_clock"], 1980),
         "generation": 5,
         "max_generation": 5,
         "width": 16,
@@ -109,7 +127,9 @@ def _sound(node: SimNode, slot: int) -> _Entry:
         **dict.fromkeys(["corrected", "uncorrected", "lifetime_uncorrected", "recovery_action"], 0),
         **dict.fromkeys(["sw_thermal_ns", "hw_thermal_ns", "power_brake_ns"], 0),
     }
-    if (built.nvlink.links or 0) >= 18:
+    if is_nvl72(built):
+        entry |= nvl72.readings(node, slot)
+    elif (built.nvlink.links or 0) >= 18:
         entry["fabric"] = [2 if NO_FABRIC_MANAGER in node.faults else 3, 0]
     return entry
 
@@ -148,8 +168,9 @@ def nvml(node: SimNode, command: Command) -> Result:
         return hung(command)
     if DRIVER_STUCK in node.faults:
         return replace(hung(command), stdout="== stuck\n30417 (nvidia-smi)\n")
-    denied = f"/dev/nvidia{victim(node)}\n" * (GPU_HIDDEN in node.faults)
-    service = "inactive" if NO_FABRIC_MANAGER in node.faults or not node.built.nvlink.links else "active"
+    denied = f"/dev/nvidia{victim(node)}\n" if GPU_HIDDEN in node.faults else ""
+    managed = node.built.nvlink.links and not is_nvl72(node.built) and NO_FABRIC_MANAGER not in node.faults
+    service = "active" if managed else "inactive"
     report = _report(node, command.key.endswith("@after-load"))
     if command.tool == "nvml-processes":
         asked = ("index", "handle", "uuid", "processes")

@@ -6,6 +6,7 @@ It exits with 1 if there is no NVML library, so that nvidia-smi is tried.
 import contextlib
 import ctypes
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any, Dict, List
@@ -27,6 +28,7 @@ CALLS: Dict[str, Any] = {
     "ecc": ("EccMode",),
     "corrected": ("TotalEccErrors", 0, 0),
     "uncorrected": ("TotalEccErrors", 1, 0),
+    "lifetime_corrected": ("TotalEccErrors", 0, 1),
     "lifetime_uncorrected": ("TotalEccErrors", 1, 1),
     "remapped_rows": ("RemappedRows",),
     "repair": ("RepairStatus",),
@@ -37,6 +39,12 @@ CALLS: Dict[str, Any] = {
     "temperature_limit": ("TemperatureThreshold", 3),
     "temperature_margin": ("MarginTemperature",),
     "memory_temperature_limit": ("TemperatureThreshold", 2),
+    "power_limit": ("EnforcedPowerLimit",),
+    "default_power_limit": ("PowerManagementDefaultLimit",),
+    "graphics_clock": ("ApplicationsClock", 0),
+    "default_graphics_clock": ("DefaultApplicationsClock", 0),
+    "memory_clock": ("ApplicationsClock", 2),
+    "default_memory_clock": ("DefaultApplicationsClock", 2),
     "generation": ("CurrPcieLinkGeneration",),
     "max_generation": ("MaxPcieLinkGeneration",),
     "width": ("CurrPcieLinkWidth",),
@@ -50,10 +58,8 @@ FIELDS = {
     "link_speed": 90,
     "reset_required": 226,
     "recovery_action": 230,
-    "sw_thermal_ns": 269,
-    "hw_thermal_ns": 270,
-    "power_brake_ns": 271,
 }
+TIMERS = ("sw_thermal_ns", "hw_thermal_ns", "power_brake_ns")
 LINK_FIELDS = {
     "speed": 164,
     "Replay": 161,
@@ -95,7 +101,14 @@ def filled(function: str, handle: Any, structure: str, *members: str) -> Any:
         return {"error": NO_FUNCTION}
     result = getattr(pynvml, structure)()
     answer = ask(function, handle, ctypes.byref(result))
-    return answer if failed(answer) else [getattr(result, member) for member in members]
+    return answer if failed(answer) else [member_of(result, member) for member in members]
+
+
+def member_of(structure: Any, name: str) -> Any:
+    """Bytes for an array, else a number. pynvml would decode a `char` as text, and fail from 128 on."""
+    place = getattr(type(structure), name)
+    raw = bytes(structure)[place.offset : place.offset + place.size]
+    return raw if place.size > 8 else int.from_bytes(raw, sys.byteorder)
 
 
 def fields(handle: Any, ids: Dict[Any, Any]) -> Dict[Any, Any]:
@@ -109,6 +122,13 @@ def value_of(field: Any) -> Any:
     if field.nvmlReturn:
         return {"error": field.nvmlReturn}
     return getattr(field.value, VALUE_MEMBERS.get(field.valueType, ""), {"error": NOT_SUPPORTED})
+
+
+def timers(driver: Any) -> Dict[str, int]:
+    """The ids of the slowdown timers, which moved in 580.82. On the other side of that, each is a power setting."""
+    version = [int(number) for number in re.findall("[0-9]+", str(driver))[:2]]
+    start = 251 if [575] <= version < [580, 82] else 269
+    return {name: start + position for position, name in enumerate(TIMERS)}
 
 
 def links(handle: Any) -> List[Dict[str, Any]]:
@@ -129,13 +149,28 @@ def links(handle: Any) -> List[Dict[str, Any]]:
     return found
 
 
-def fabric(handle: Any) -> Any:
-    members = ("state", "status", "healthMask", "healthSummary")
-    return first(
+def fabric(handle: Any) -> Dict[str, Any]:
+    members = ("clusterUuid", "cliqueId", "state", "status", "healthMask", "healthSummary")
+    answer = first(
         filled("nvmlDeviceGetGpuFabricInfoV", handle, "c_nvmlGpuFabricInfo_v3_t", *members),
-        filled("nvmlDeviceGetGpuFabricInfoV", handle, "c_nvmlGpuFabricInfoV_t", *members[:3]),
-        filled("nvmlDeviceGetGpuFabricInfo", handle, "c_nvmlGpuFabricInfo_t", *members[:2]),
+        filled("nvmlDeviceGetGpuFabricInfoV", handle, "c_nvmlGpuFabricInfoV_t", *members[:5]),
+        filled("nvmlDeviceGetGpuFabricInfo", handle, "c_nvmlGpuFabricInfo_t", *members[:4]),
     )
+    return {"fabric": answer} if failed(answer) else {"fabric": answer[2:], "domain": [answer[0].hex(), answer[1]]}
+
+
+def platform(handle: Any) -> Any:
+    """The chassis serial number, slot, tray and module. Version 1 has a GUID in place of the serial number."""
+    newer = ("chassisSerialNumber", "slotNumber", "trayIndex", "moduleId")
+    older = ("rackGuid", "chassisPhysicalSlotNumber", "computeSlotIndex", "moduleId")
+    answer = first(
+        filled("nvmlDeviceGetPlatformInfo", handle, "c_nvmlPlatformInfo_v2_t", *newer),
+        filled("nvmlDeviceGetPlatformInfo", handle, "c_nvmlPlatformInfo_v1_t", *older),
+    )
+    if failed(answer):
+        return answer
+    serial = answer[0].rstrip(b"\0")
+    return [serial.decode() if re.fullmatch(b"[ -~]*", serial) else serial.hex(), *answer[1:]]
 
 
 def unrepairable(handle: Any) -> Any:
@@ -162,7 +197,7 @@ def name_of(pid: int) -> str:
         return ""
 
 
-def describe(index: int) -> Dict[str, Any]:
+def describe(index: int, driver: Any) -> Dict[str, Any]:
     handle = ask("nvmlDeviceGetHandleByIndex", index)
     if failed(handle):
         return {"index": index, "handle": handle}
@@ -170,7 +205,8 @@ def describe(index: int) -> Dict[str, Any]:
         entry = {"index": index, "uuid": ask("nvmlDeviceGetUUID", handle), "processes": processes(handle), "links": []}
         return {name: answer for name, answer in entry.items() if answer not in ABSENT}
     entry = {name: ask("nvmlDeviceGet" + call[0], handle, *call[1:]) for name, call in CALLS.items()}
-    entry.update(fields(handle, FIELDS))
+    entry.update(fields(handle, {**FIELDS, **timers(driver)}))
+    entry.update(fabric(handle))
     pci = ask("nvmlDeviceGetPciInfo", handle)
     thermal = ask("nvmlDeviceGetViolationStatus", handle, 1)
     entry.update(
@@ -185,7 +221,7 @@ def describe(index: int) -> Dict[str, Any]:
         sw_thermal_ns=first(entry["sw_thermal_ns"], thermal if failed(thermal) else thermal.violationTime),
         unrepairable=unrepairable(handle),
         links=links(handle),
-        fabric=fabric(handle),
+        platform=platform(handle),
         processes=processes(handle),
     )
     return {name: answer for name, answer in entry.items() if answer not in ABSENT}
@@ -199,7 +235,7 @@ def main() -> None:
     if not failed(report["nvml"]):
         count = report["count"] = ask("nvmlDeviceGetCount")
         report["driver"] = ask("nvmlSystemGetDriverVersion")
-        report["gpus"] = [] if failed(count) else [describe(index) for index in range(count)]
+        report["gpus"] = [] if failed(count) else [describe(index, report["driver"]) for index in range(count)]
         ask("nvmlShutdown")
     print(json.dumps(report))
     sys.exit(report["nvml"] == {"error": NO_LIBRARY})
