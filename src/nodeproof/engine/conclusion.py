@@ -16,7 +16,7 @@ from nodeproof.fleet import listing, records
 from nodeproof.fleet.judge import Past, judge
 from nodeproof.model import migration
 from nodeproof.model.record import NodeRecord, Outcome, PastRecord, Record, RunInfo
-from nodeproof.model.text import timestamp
+from nodeproof.model.text import duration, timestamp
 from nodeproof.reports.folder import read_versioned, write_whole
 
 SCHEMA = 1
@@ -80,6 +80,9 @@ def conclude(
         )
         for node in judgement.nodes
     ]
+    soak = coordinator.soak
+    if soak and not (stopped or soak.is_over) and any(node.verdict.accepted for node in nodes):
+        stopped = f"the soak has covered only {duration(soak.covered)} of {duration(soak.asked)}"
     run = RunInfo(
         id=settings.run_id,
         level=settings.level,
@@ -89,14 +92,16 @@ def conclude(
         seconds=round(time.time() - began, 1),
         narrowed=narrowed,
         stopped=stopped,
+        soak=soak.summary if soak else None,
         left_out=tuple(coordinator.plan.left_out),
     )
+    rounds = dict.fromkeys(one for outcome in outcomes for one in outcome.rounds)
     record = Record(
         run=run,
         gate=settings.gate.decide(nodes, stopped, judgement.failed_as_a_whole),
         causes=tuple(judgement.causes),
         nodes=tuple(nodes),
-        rounds=tuple(one for outcome in outcomes for one in outcome.rounds),
+        rounds=tuple(sorted(rounds, key=lambda one: one.cycle)),
         thresholds=listing.in_force(hosts),
     )
     fleet = FleetEvidence(cluster_outcomes=[outcome for outcome in outcomes if outcome.test.cluster], past=history)

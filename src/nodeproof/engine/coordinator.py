@@ -8,24 +8,26 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Generic, Protocol, TypeVar
+from functools import cached_property
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from nodeproof.engine import retest
+from nodeproof.engine import retest, roster
+from nodeproof.engine.barriers import Barriers
 from nodeproof.engine.evidence import IDENTITY, Evidence
-from nodeproof.engine.sampling import Watched
-from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.settings import Settings
-from nodeproof.fleet import profiles, stand_ins
+from nodeproof.engine.soak import Soak, Turn
+from nodeproof.engine.sources import SavedRun
+from nodeproof.fleet import limits, stand_ins
 from nodeproof.fleet.judge import judge
-from nodeproof.hardware.base import HARDWARE, Host
+from nodeproof.hardware.base import Host
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Command, Result
 from nodeproof.model.finding import Finding
 from nodeproof.model.identity import Identity
 from nodeproof.model.plan import Plan
-from nodeproof.model.record import Outcome, Test
+from nodeproof.model.record import NodeRecord, Outcome, Test
 from nodeproof.model.secrets import redacted
 from nodeproof.model.verdict import Verdict
 
@@ -39,6 +41,8 @@ class Observer(Protocol):
 
     def finished(self, outcome: Outcome) -> None: ...
 
+    def cycle(self, number: int, seconds_left: float, faults: dict[str, Verdict]) -> None: ...
+
 
 def answered(value: Answer) -> Future[Answer]:
     future: Future[Answer] = Future()
@@ -46,28 +50,10 @@ def answered(value: Answer) -> Future[Answer]:
     return future
 
 
-class _Barrier(Generic[Answer]):
-    def __init__(self, shares: int, decide: Callable[[], Answer]) -> None:
-        self._awaited = set(range(shares))
-        self._decide = decide
-        self.future: Future[Answer] = Future()
-
-    def arrive(self, share: int) -> Future[Answer]:
-        self._awaited.discard(share)
-        if not self._awaited:
-            self.open()
-        return self.future
-
-    def open(self) -> None:
-        if not self.future.done():
-            try:
-                self.future.set_result(self._decide())
-            except Exception as error:
-                self.future.set_exception(error)
-
-
 class Coordinator:
-    def __init__(self, settings: Settings, shares: int, evidence: Evidence | None, observer: Observer) -> None:
+    def __init__(
+        self, settings: Settings, shares: int, evidence: Evidence | None, observer: Observer, soak: Soak | None = None
+    ) -> None:
         self._settings = settings
         self._evidence = evidence
         self._observer = observer
@@ -78,10 +64,12 @@ class Coordinator:
         self._running: dict[int, Test] = {}
         self._boots: dict[str, str] = {}
         self._failures = 0
-        self._roster = _Barrier(shares, self._describe)
-        self._go = _Barrier(shares, self._announce)
-        self._cluster = _Barrier(shares, self._accepted)
+        self._shares = shares
+        self._barriers = Barriers(shares)
         self._halt: Future[str] = Future()
+        self.soak = soak
+        self.after_cycle: Callable[[], None] = lambda: None
+        """Called between the cycles of a soak."""
         self.plan = Plan()
         self.jobs: dict[tuple[str, str], Command] = {}
         """The jobs that may still be on a node, by node and key."""
@@ -98,13 +86,13 @@ class Coordinator:
                 # A resumed run keeps what it knew of a node that does not answer now.
                 known = self._evidence.get(name, IDENTITY) if self._evidence and isinstance(found, str) else None
                 self._seen[name] = identity.parse(known) if known and known.stdout.endswith("end=yes\n") else found
-            return self._roster.arrive(share)
+            return self._barriers.arrive("roster", share, self._describe)
 
     def planned(self, share: int, plan: Plan) -> Future[bool]:
         """Answers whether to run the tests."""
         with self._lock:
             self._plans.setdefault(share, plan)
-            return self._go.arrive(share)
+            return self._barriers.arrive("go", share, self._announce)
 
     def judged(self) -> Future[dict[str, Verdict]]:
         """The tests that have an outcome, for a runner that takes over from a dead one."""
@@ -118,10 +106,17 @@ class Coordinator:
                 self._boots[node] = boots[-1]
             return answered(results)
 
-    def barrier(self, share: int) -> Future[list[str]]:
+    def barrier(self, share: int, cycle: int) -> Future[list[str]]:
         """Answers, once every node has had its own checks, with the nodes still accepted."""
         with self._lock:
-            return self._cluster.arrive(share)
+            return self._barriers.arrive(("cluster", cycle), share, self._accepted)
+
+    def next_turn(self, share: int, after: int) -> Future[Turn | None]:
+        """Answers, once every runner has ended a cycle of a soak, with the next. None ends the soak."""
+        with self._lock:
+            if self.soak and self.soak.turn and self.soak.turn.number > after:  # It takes over from a dead runner.
+                return answered(self.soak.turn)
+            return self._barriers.arrive(("turn", after), share, self._next_turn)
 
     def halted(self) -> Future[str]:
         return self._halt
@@ -133,13 +128,13 @@ class Coordinator:
 
     def record(self, node: str, key: str, result: Result) -> None:
         with self._lock:
-            borrowed = node in self._settings.inherited.carried and self._cluster.future.done()
+            borrowed = node in self._settings.inherited.carried and self._past_barrier
             if result.boot_id and not borrowed:
                 self._boots[node] = result.boot_id
             try:
                 if self._evidence:
                     kept = redacted(result, "stdout", "stderr", "command", "cause")
-                    self._evidence.add(node, key, kept, cluster=self._cluster.future.done())
+                    self._evidence.add(node, key, kept, cluster=self._past_barrier)
             except OSError as error:
                 self.fail(f"cannot save evidence: {error}")
 
@@ -154,7 +149,9 @@ class Coordinator:
         with self._lock:
             self.jobs[node, command.key] = command
             try:
-                if self._evidence and not self._cluster.future.done():
+                if self.soak and self.soak.turn:
+                    self.soak.job_started(node, command.key)
+                elif self._evidence and not self._past_barrier:
                     self._evidence.load_begins(node)
             except OSError as error:
                 self.fail(f"cannot save evidence: {error}")
@@ -162,6 +159,12 @@ class Coordinator:
     def loaded(self, node: str, seconds: float) -> None:
         with self._lock:
             self.load_seconds[node] += seconds
+            if self.soak:
+                self.soak.loaded(node, seconds)
+
+    def restarted(self, node: str, boot_id: str) -> None:
+        with self._lock:
+            self._boots[node] = boot_id
 
     def job_removed(self, node: str, key: str) -> None:
         with self._lock:
@@ -185,7 +188,11 @@ class Coordinator:
             "location",
         )
         with self._lock:
-            self._outcomes[outcome.test.id] = outcome
+            if self.soak and self.soak.turn:
+                host = self._named.get(outcome.test.node)
+                self.soak.running[outcome.test.id] = limits.apply(host.thresholds, outcome) if host else outcome
+            else:
+                self._outcomes[outcome.test.id] = outcome
             self._observer.finished(outcome)
             self._failures += not outcome.verdict.accepted
             if 0 < self._settings.max_failures <= self._failures:
@@ -196,8 +203,7 @@ class Coordinator:
         with self._lock:
             if not self._halt.done():
                 self._halt.set_result(reason)
-            for barrier in (self._roster, self._go, self._cluster):
-                barrier.open()
+            self._barriers.abandon(*range(self._shares))
 
     def fail(self, error: str) -> None:
         self.fault = self.fault or error
@@ -212,8 +218,15 @@ class Coordinator:
     @property
     def hosts(self) -> list[Host]:
         with self._lock:
-            self._roster.open()
-            return self._roster.future.result()
+            return self._barriers.arrive("roster", None, self._describe).result()
+
+    @cached_property
+    def _named(self) -> dict[str, Host]:
+        return {host.name: host for host in self.hosts}
+
+    @property
+    def _past_barrier(self) -> bool:
+        return self._barriers.is_open(("cluster", 0))
 
     def runner_died(self, share: int) -> None:
         """The test that it was running is not tried again: it may be what killed it."""
@@ -225,8 +238,7 @@ class Coordinator:
     def abandon(self, share: int) -> None:
         """Nobody will finish this share, so the others must not wait for it."""
         with self._lock:
-            for barrier in (self._roster, self._go, self._cluster):
-                barrier.arrive(share)
+            self._barriers.abandon(share)
 
     def outcomes(self) -> list[Outcome]:
         """One for every test that was planned, and those that a retest carries over."""
@@ -235,6 +247,7 @@ class Coordinator:
             outcomes = [self._outcomes.get(test.id) or _unfinished(test, why) for test in self.plan.tests]
             if outcomes and 0 not in self._plans:  # The first share has the cluster checks, so nobody has had those.
                 outcomes.append(_unfinished(Test("nodeproof::cluster", "cluster", cluster=True), why))
+            outcomes += self.soak.outcomes(self._outcomes) if self.soak else []
             everyone = tuple(target.name for target in self._settings.targets)
             for gap in self.plan.skipped_files:
                 test = Test(f"nodeproof::{gap.check}", gap.check)
@@ -242,6 +255,13 @@ class Coordinator:
                     Outcome(test=test, status="skipped", reason=gap.reason, untested=(gap.reason,), covers=everyone)
                 )
             return sorted(retest.merged(outcomes, self._settings.inherited), key=lambda outcome: outcome.test.cluster)
+
+    def finish(self) -> None:
+        """Once the runners have ended. Raises `OSError`."""
+        with self._lock:
+            self._barriers.arrive("go", None, self._announce)
+            if self.soak:
+                self.soak.end(self._outcomes, whole=False)
 
     def hosts_as_left(self) -> list[Host]:
         """A node that crashed under load has another boot id than it was discovered with."""
@@ -252,37 +272,7 @@ class Coordinator:
             ]
 
     def _describe(self) -> list[Host]:
-        settings = self._settings
-        unseen = f"not reached: {self.stopped or 'its worker was lost'}"
-        seen = {target.name: self._seen.get(target.name, unseen) for target in settings.targets}
-        for target in settings.targets:
-            if target.standing and isinstance(seen[target.name], str):
-                seen[target.name] = f"{seen[target.name]} ({target.standing})"
-        hosts = profiles.describe(settings.targets, seen, settings.layers, settings.instance_type)
-        earlier = {
-            stamp: profiles.describe(settings.targets, seen, layers, settings.instance_type)
-            for stamp, layers in settings.earlier_layers.items()
-        }
-        required = {id(host.thresholds): host.thresholds for host in hosts}
-        insisted = {key: stand_ins.required(thresholds, settings.required) for key, thresholds in required.items()}
-        partners = _partners(hosts)
-        hosts = [
-            replace(
-                host,
-                required=insisted[id(host.thresholds)],
-                partner=partners.get(host.name),
-                earlier={stamp: described[number] for stamp, described in earlier.items()},
-            )
-            for number, host in enumerate(hosts)
-        ]
-        if settings.ec2_status:
-            hosts = [replace(h, hardware=h.hardware | {"ec2"}) if h.identity.instance_id else h for h in hosts]
-        if isinstance(settings.source, Watched):
-            hosts = [replace(host, watched=True) for host in hosts]
-        if isinstance(settings.source, SavedFiles):
-            # Files are not a fleet: none is compared with another.
-            hosts = [replace(h, from_file=True, hardware=frozenset(HARDWARE), kind=h.name) for h in hosts]
-        return hosts
+        return roster.describe(self._settings, self._seen, f"not reached: {self.stopped or 'its worker was lost'}")
 
     def _announce(self) -> bool:
         plans = [plan for _, plan in sorted(self._plans.items())]
@@ -298,28 +288,43 @@ class Coordinator:
         )
         if self.stopped or self.plan.errors or not self.plan.tests:
             return False
-        stand_ins.foresee({host.name: host for host in self.hosts}, self.plan)
+        stand_ins.foresee(self._named, self.plan)
         self._observer.planned(self.hosts, self.plan)
         return not self._settings.preflight_only
+
+    def _judge_so_far(self) -> list[NodeRecord]:
+        pending = [test for test in self.plan.tests if test.id not in self._outcomes]
+        outcomes = [*self._outcomes.values(), *(self.soak.outcomes(self._outcomes) if self.soak else ())]
+        if not self._past_barrier:  # A resumed soak replays its first pass as it was.
+            outcomes = list(self._outcomes.values())
+        return judge(self.hosts, outcomes, final=False, day=self._settings.day, pending=pending).nodes
 
     def _accepted(self) -> list[str]:
         if self.stopped:
             return []
-        pending = [test for test in self.plan.tests if test.id not in self._outcomes]
-        outcomes = list(self._outcomes.values())
-        judgement = judge(self.hosts, outcomes, final=False, day=self._settings.day, pending=pending)
-        accepted = {node.name for node in judgement.nodes if node.verdict.accepted}
+        accepted = {node.name for node in self._judge_so_far() if node.verdict.accepted}
         return retest.with_partners([host for host in self.hosts if host.name in accepted], self._settings.inherited)
 
-
-def _partners(hosts: list[Host]) -> dict[str, Identity]:
-    """For each node, the next like one that answers."""
-    alike: dict[str, list[Host]] = defaultdict(list)
-    for host in hosts:
-        if not host.unreachable:
-            alike[host.kind].append(host)
-    rings = (ring for ring in alike.values() if len(ring) > 1)
-    return {host.name: ring[(number + 1) % len(ring)].identity for ring in rings for number, host in enumerate(ring)}
+    def _next_turn(self) -> Turn | None:
+        if self.stopped or not self.soak or isinstance(self._settings.source, SavedRun):
+            return None
+        try:
+            self.soak.end(self._outcomes, whole=True)
+        except OSError as error:
+            self.fail(f"cannot save evidence: {error}")
+        if self.stopped or self.soak.is_over:
+            return None
+        nodes, carried = self._judge_so_far(), self._settings.inherited.carried
+        tested = {test.node for test in self.plan.tests if not test.cluster} - carried.keys()
+        reached = {host.name for host in self.hosts if host.name in tested and not host.unreachable}
+        remaining = [node.name for node in nodes if node.name in reached and not node.verdict.condemns]
+        if not remaining:
+            return None
+        self.after_cycle()
+        turn = self.soak.begin(remaining, idle=not any(self.load_seconds.values()))
+        faults = {node.name: node.verdict for node in nodes if node.verdict != Verdict.HEALTHY}
+        self._observer.cycle(turn.number, self.soak.asked - self.soak.covered, faults)
+        return turn
 
 
 def _unfinished(test: Test, message: str) -> Outcome:

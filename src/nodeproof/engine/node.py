@@ -26,8 +26,6 @@ class Node:
         self._facts = dict(known)
         self._check, self._windowed = "", False
         self._runs: Counter[str] = Counter()
-        self.cycle = 0
-        """Which cycle of a soak the node is in. The first pass is 0."""
 
     def __repr__(self) -> str:
         return f"<node {self.name}>"
@@ -52,6 +50,11 @@ class Node:
     def hardware(self) -> frozenset[str]:
         """The markers of the hardware that it should have, such as `gpu`."""
         return self.host.hardware
+
+    @property
+    def cycle(self) -> int:
+        """Which cycle of a soak the node is in. The first pass is 0."""
+        return self._session.cycle
 
     def requires(self, tool: str) -> bool:
         """Whether `--require` or the site's thresholds insist on a vendor's tool."""
@@ -87,6 +90,15 @@ class Node:
 
     def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         return self._session.request(self.host, tools)
+
+    def begin_cycle(self, number: int, leftovers: Sequence[str]) -> None:
+        self._facts.clear()
+        self._runs.clear()
+        self._session.begin_cycle(number, leftovers)
+
+    def took(self, tool: Tool[Any]) -> float:
+        """The seconds that a load took when it last ran."""
+        return self._session.took.get(tool.evidence_key, 0)
 
     def recorded(self, prefix: str) -> dict[str, Result] | None:
         """In a saved run: the results whose keys start so, whatever their commands were. None in any other run."""

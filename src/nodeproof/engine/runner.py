@@ -10,6 +10,7 @@ from nodeproof.engine.node import Node
 from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.session import Session
 from nodeproof.engine.settings import Settings
+from nodeproof.engine.soak import Turn
 from nodeproof.hardware.base import Host
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result
@@ -53,6 +54,15 @@ class Runner:
             known = source.files[name].facts if isinstance(source, SavedFiles) else {}
             self._nodes[name] = Node(self.hosts[name], self._session(self.hosts[name].target), known)
         return self._nodes[name]
+
+    def begin_cycle(self, turn: Turn) -> None:
+        """The first runner needs the other runners' nodes too, for the cluster checks."""
+        own = {target.name for target in self.own}
+        for name in self.hosts if self.share == 0 else own:
+            leftovers = [key for node, key in turn.leftovers if node == name and name in own]
+            self.node(name).begin_cycle(turn.number, leftovers)
+        if not self.settings.simulated:
+            self.context.halt.wait(turn.pause)
 
     def predates(self, test: Test) -> bool:
         """Whether its node was tested by an earlier run that did not have its check."""

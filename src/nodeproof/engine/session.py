@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -60,6 +61,10 @@ class Session:
         self.run_id, self.allocation = settings.run_id, settings.own_job
         self._settings = settings
         self._carried = name in settings.inherited.carried
+        self.cycle = 0
+        """Which cycle of a soak it is in. Only the results of the first pass, 0, are saved."""
+        self.took: dict[str, float] = {}
+        """How long each load took, by its key."""
         self._boot_id = ""
         self._lost: Result | None = None
         self._hung: set[str] = set()
@@ -68,7 +73,7 @@ class Session:
         self._closed = threading.Event()
         self._occupants: Sequence[str] = ()
         self._futures: dict[str, Future[Result]] = {}
-        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=f"nodeproof {name}", daemon=True)
         self._thread.start()
 
@@ -116,7 +121,13 @@ class Session:
             guard = occupancy.guard(host, self._settings.own_job, on_accelerators=tool.on_accelerators)
             if command.guard:  # A load's own guard is a filter, which takes out the occupants that are its own.
                 guard = f"{{\n{guard}\n}} | {{\n{command.guard}\n}}"
-        return replace(command, tool=tool.name, key=tool.evidence_key, timeout=timeout, guard=guard)
+        return replace(command, tool=tool.name, key=tool.evidence_key, timeout=timeout, guard=guard, cycle=self.cycle)
+
+    def begin_cycle(self, number: int, leftovers: Sequence[str]) -> None:
+        """Every command may now run anew. `leftovers` are the keys of jobs to end first."""
+        self.cycle, self._futures, self._lost = number, {}, None
+        for key in leftovers:
+            self._work.put(partial(self._transport.discard, Command(script="", key=key, cycle=number)))
 
     def recorded(self, prefix: str) -> dict[str, Result] | None:
         if not isinstance(self._settings.source, SavedRun):
@@ -127,7 +138,7 @@ class Session:
 
     def forget(self, keys: Iterable[str] | None) -> list[str]:
         """Gives those that it has let go of. A failure is kept, since a resumed run's evidence may have disowned it."""
-        if not self._settings.saved:
+        if not self._settings.saved or (self.cycle and keys is not None):
             return []
         done = [
             key
@@ -185,6 +196,8 @@ class Session:
 
     def _saved(self, commands: list[Command]) -> list[Result | None]:
         """What this run's evidence already has, if it came from the same command."""
+        if self.cycle:
+            return [None] * len(commands)
         results = self._coordinator.saved(self.name, [command.key for command in commands]).result()
         return [r if r and self._is_current(command, r) else None for command, r in zip(commands, results, strict=True)]
 
@@ -198,10 +211,13 @@ class Session:
         """A load that takes the node down is tried once more, to tell a fault from a coincidence."""
         for attempt in (command, replace(command, key=f"{command.key}@retry")):
             result = self._attempt(host, attempt)
+            self.took[command.key] = result.seconds
             self._coordinator.loaded(self.name, result.seconds)
             if result.failure != "crashed":
                 break
             self._boot_id, self._hung = result.boot_id, set()
+            if self.cycle:
+                self._coordinator.restarted(self.name, result.boot_id)
             log = self._read([replace(self.command(host, PREVIOUS_BOOT), key=f"previous-boot@{attempt.key}")])[0]
             self.crashes.append(Crash(command.tool, command.key, [] if log.failure else PREVIOUS_BOOT.parse(log)))
         return result
@@ -296,7 +312,7 @@ class Session:
             cause = f"{command.tool} was run with other settings than the thresholds now give it: test the node again"
             self._coordinator.record(self.name, command.key, result)
             return failed("not-run", cause)
-        if result.failure != "stopped":
+        if result.failure != "stopped" and not self.cycle:
             (self._coordinator.record_read if read else self._coordinator.record)(self.name, command.key, result)
         return result
 

@@ -35,6 +35,8 @@ class Settings:
     earlier_checks: dict[str, frozenset[str]] = field(default_factory=dict)
     """For each node that an earlier run tested, and this one does not: the checks that it had."""
     required: frozenset[str] = frozenset()
+    soak: float = 0
+    """For how many seconds the checks are repeated."""
     own_job: str = ""
     """The Slurm allocation that nodeproof runs in."""
     longest_command: float = 0

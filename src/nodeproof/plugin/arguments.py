@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterable
@@ -31,6 +32,7 @@ from nodeproof.transport.pods import options as pod_options
 
 _DEFAULTS = {"level": "basic", "accept": "100%", "expect_nodes": "0", "fail_on": "inconclusive"}
 """Not argparse's, so that an earlier run's values can come first."""
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _REFUSED = {
     "setupplan": "--setup-plan runs no check: use --collect-only or --preflight",
     "setuponly": "--setup-only runs no check: use --collect-only or --preflight",
@@ -89,6 +91,7 @@ def read(
         earlier_thresholds=earlier_thresholds,
         earlier_layers={stamp: _layers(text, site_name) for stamp, text in changed.items()},
         earlier_checks=earlier.checks() if earlier else {},
+        soak=_seconds(option.soak),
         required=_required(option.require or ""),
         targets=_grouped(given.targets, layers),
         source=given.source,
@@ -108,6 +111,16 @@ def read(
 
 def _layers(site_thresholds: str, name: str) -> Layers:
     return Layers([*load_shipped(), *([file.parse(site_thresholds, name, site=True)] if site_thresholds else [])])
+
+
+def _seconds(soak: str | None) -> float:
+    if soak is None:
+        return 0
+    match = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]{1,3})?) ?([smhd])", soak.strip().lower())
+    seconds = float(match[1]) * _UNITS[match[2]] if match else 0
+    if not 0 < seconds <= 60 * _UNITS["d"]:
+        raise BadInput(f"--soak takes a time such as 90s, 30m, 8h or 3d, up to 60d, not {soak[:40]!r}")
+    return seconds
 
 
 def _required(tools: str) -> frozenset[str]:
@@ -138,7 +151,11 @@ def _nodes(config: pytest.Config, folder: Path, earlier: Earlier | None, reteste
     else:
         targets = spec.resolve(option.nodes, folder)
     targets = earlier.targets(targets, simulated=False) if earlier else targets
-    source = Machines(pods=pods) if pods else machines(option.ssh_config, option.ssh_user, targets, folder)
+    source = (
+        Machines(pods=dataclasses.replace(pods, soak=_seconds(option.soak)))
+        if pods
+        else machines(option.ssh_config, option.ssh_user, targets, folder)
+    )
     option.ssh_config = source.ssh_config or None
     if option.ec2_status:
         aws.require()

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 import pytest
 
 from nodeproof.engine import cleanup
-from nodeproof.engine.conclusion import conclude
+from nodeproof.engine.conclusion import Conclusion, conclude
 from nodeproof.engine.coordinator import Coordinator
 from nodeproof.engine.sampling import Watched
 from nodeproof.engine.settings import Settings
-from nodeproof.model.errors import ServiceError
+from nodeproof.engine.soak import Soak
+from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import Record
 from nodeproof.plugin import selection, signals
 from nodeproof.plugin.earlier import Earlier
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from nodeproof.reports.progress import Progress
 
 Exit = pytest.ExitCode
+_REPORT_SPACING = 20
 
 
 class _Unseen:
@@ -37,7 +39,7 @@ class _Unseen:
     def _ignore(self, *news: object, **more: object) -> None:
         """Nobody is watching."""
 
-    start = stop = stage = planned = finished = _ignore
+    start = stop = stage = planned = finished = cycle = _ignore
 
 
 class Controller:
@@ -60,6 +62,8 @@ class Controller:
             self._history = RunHistory(config, settings, earlier)
             self._files = Files(config, settings, earlier)
             config.pluginmanager.register(self._files, "nodeproof-files")
+        self._earlier = earlier.folder if earlier and earlier.use != "retest" else None
+        self._next_report = 0.0
         if listing:
             option.numprocesses = 0
         else:
@@ -79,7 +83,14 @@ class Controller:
 
             shares = len(parse_tx_spec_config(config))
         evidence = self._files.begin() if self._files else None
-        self._coordinator = Coordinator(settings, shares, evidence, self._progress)
+        try:
+            soak = (
+                Soak(settings.soak, self._files.folder.path, self._earlier) if settings.soak and self._files else None
+            )
+        except BadInput as error:
+            raise pytest.UsageError(str(error)) from None
+        self._coordinator = Coordinator(settings, shares, evidence, self._progress, soak)
+        self._coordinator.after_cycle = self._report_so_far
         if not isinstance(settings.source, Watched):  # Its pass waits for no node, and it has handlers of its own.
             config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
         if distributed:
@@ -99,6 +110,10 @@ class Controller:
         coordinator = self._coordinator
         if exitstatus == Exit.INTERNAL_ERROR:
             coordinator.fail("see the traceback above")
+        try:
+            coordinator.finish()
+        except OSError as error:
+            coordinator.fail(f"cannot save evidence: {error}")
         unreached = cleanup.remove_jobs(self._settings, dict(coordinator.jobs))
         self._progress.stop()
         mistake, record = self._mistake(), None
@@ -156,12 +171,22 @@ class Controller:
         why = f" ({narrowed})" if narrowed else ""
         return f"no check is selected for these nodes at level {self._settings.level}{why}"
 
+    def _judge(self) -> Conclusion:
+        narrowed = selection.narrowed(self._config, self._coordinator.plan.deselected)
+        recall = self._history.recall if self._history else None
+        return conclude(self._settings, self._coordinator, narrowed, self._began, recall)
+
+    def _report_so_far(self) -> None:
+        """The nodes wait meanwhile, so it may take only a small share of the time."""
+        if self._files and (began := time.monotonic()) >= self._next_report:
+            try:
+                self._files.write_interim(self._judge())
+            except OSError as error:
+                self._coordinator.fail(f"cannot write the reports: {error}")
+            self._next_report = began + _REPORT_SPACING * (time.monotonic() - began)
+
     def _conclude(self, session: pytest.Session) -> Record:
-        settings, coordinator = self._settings, self._coordinator
-        narrowed = selection.narrowed(self._config, coordinator.plan.deselected)
-        concluded = conclude(
-            settings, coordinator, narrowed, self._began, self._history.recall if self._history else None
-        )
+        settings, coordinator, concluded = self._settings, self._coordinator, self._judge()
         if self._files and self._history:
             from nodeproof.engine import bug_reports
             from nodeproof.plugin import reporting

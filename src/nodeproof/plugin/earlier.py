@@ -21,6 +21,7 @@ _KEPT = (
     *("level", "instance_type", "accept", "expect_nodes", "fail_on", "ssh_config", "ssh_user", "history", "timeout"),
     "ec2_status",
     "require",
+    "soak",
     *pod_options.NAMES,
     *selection.OPTIONS,
 )

@@ -16,7 +16,12 @@ from nodeproof.fleet import waivers
 from nodeproof.model.command import Result
 from nodeproof.model.record import Outcome
 from nodeproof.model.verdict import Verdict
+from nodeproof.plugin import internals
 from nodeproof.plugin.collection import Check
+from nodeproof.plugin.fixtures import ACCEPTED
+
+_LONG_LOAD_SECONDS = 900
+_FEWEST_CYCLES = 12
 
 Run = Callable[[Check, pytest.Item | None], Outcome | None]
 """Runs a check, given the item that follows it. None if the run was stopped meanwhile."""
@@ -41,25 +46,54 @@ class Loop:
         self._run = run
         self._judged = runner.coordinator.judged().result()
         self._ready: queue.SimpleQueue[_Track | None] = queue.SimpleQueue()
-        self.by_node: dict[str, list[Check]] = defaultdict(list)
-        self.cluster: list[Check] = []
+        self._by_node: dict[str, list[Check]] = defaultdict(list)
+        self._cluster: list[Check] = []
         self._newer = [check for check in checks if check.newer]
         for check in (check for check in checks if not check.newer):
-            (self.cluster if check.test.cluster else self.by_node[check.test.node]).append(check)
+            (self._cluster if check.test.cluster else self._by_node[check.test.node]).append(check)
 
-    def run_node_checks(self) -> None:
+    def run(self, session: pytest.Session) -> None:
+        """The first pass, and then the cycles of a soak."""
+        runner, number = self._runner, 0
         self._coordinator.halted().add_done_callback(lambda _: self._ready.put(None))
         for check in self._newer:
             reason = "the check is newer than the run that tested the node: test the node again to include it"
-            covers = () if check.test.node else tuple(self._runner.hosts)
+            covers = () if check.test.node else tuple(runner.hosts)
             self._coordinator.finished(
                 Outcome(test=check.test, status="skipped", reason=reason, untested=(reason,), newer=True, covers=covers)
             )
+        self._pass(session, number, self._by_node, self._cluster)
+        while runner.settings.soak and (turn := self._coordinator.next_turn(runner.share, number).result()):
+            self._judged, number = {}, turn.number
+            internals.tear_down_fixtures(session)
+            runner.begin_cycle(turn)
+            by_node = {name: self._repeated(own) for name, own in self._by_node.items() if name in turn.nodes}
+            self._pass(session, number, by_node, self._repeated(self._cluster))
+
+    def _repeated(self, checks: list[Check]) -> list[Check]:
+        """A load that would take up much of the soak runs only in the first pass."""
+        longest = max(_LONG_LOAD_SECONDS, self._runner.settings.soak / _FEWEST_CYCLES)
+        return [
+            check
+            for check in checks
+            if not (check.test.node and any(self._runner.node(check.test.node).took(t) > longest for t in check.tools))
+        ]
+
+    def _pass(
+        self, session: pytest.Session, number: int, by_node: dict[str, list[Check]], cluster: list[Check]
+    ) -> None:
+        self._run_node_checks(by_node)
+        barrier = self._coordinator.barrier(self._runner.share, number)
+        if cluster:
+            session.config.stash[ACCEPTED] = barrier.result()
+            self._run_cluster_checks(cluster, barrier.result())
+
+    def _run_node_checks(self, by_node: dict[str, list[Check]]) -> None:
         for target in self._runner.own:
-            if target.name not in self.by_node:
+            if target.name not in by_node:
                 self._coordinator.stage(target.name, "done")
         active = 0
-        for name, checks in self.by_node.items():
+        for name, checks in by_node.items():
             stages = arrange([(check, check.tools) for check in checks])
             active += self._advance(_Track(self._runner.node(name), iter(stages)))
         while active and (track := self._ready.get()):
@@ -75,9 +109,9 @@ class Loop:
                 track.node.forget(track.current.tools)
             active -= not self._advance(track)
 
-    def run_cluster_checks(self, accepted: list[str]) -> None:
+    def _run_cluster_checks(self, cluster: list[Check], accepted: list[str]) -> None:
         remaining, checks = set(accepted), []
-        for check in self.cluster:
+        for check in cluster:
             if check.test.node and check.test.node not in remaining:
                 self._withhold(check, "the node was not accepted by its own checks")
             elif not remaining and "nodes" in getattr(check.item, "fixturenames", ()):

@@ -22,6 +22,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "say which tools and rights are missing and how long the run should take, then stop",
     },
+    "--soak": {"metavar": "TIME", "help": "repeat the checks for this long, such as 90m, 8h or 3d"},
     "--require": {
         "metavar": "TOOLS",
         "help": "let no built-in test stand in for these: dcgm,stress-ng,nccl-tests,perftest",

@@ -78,11 +78,7 @@ class Worker:
             preflight.run(runner, due, plan)
         try:
             if self._coordinator.planned(runner.share, plan).result() and not self._config.option.collectonly:
-                loop.run_node_checks()
-                barrier = self._coordinator.barrier(runner.share)
-                if loop.cluster:
-                    self._config.stash[ACCEPTED] = barrier.result()
-                    loop.run_cluster_checks(barrier.result())
+                loop.run(session)
         finally:
             runner.close()
         return True

@@ -36,6 +36,7 @@ class Progress:
         self._wanted = live and bool(file)
         self._began = time.monotonic()
         self._tests = self._finished = 0
+        self._soak = ""
         self._verdicts: dict[str, Verdict] = {}
         self._stopped = threading.Event()
         self._live: Live | None = None
@@ -107,6 +108,14 @@ class Progress:
                 overflow="ellipsis" if self._live else None,
             )
 
+    def cycle(self, number: int, seconds_left: float, faults: dict[str, Verdict]) -> None:
+        by_verdict = ((v, [name for name, own in faults.items() if own == v]) for v in reversed(Verdict))
+        found = "; ".join(f"{verdict}: {one_line(fold(names), 60)}" for verdict, names in by_verdict if names)
+        self._finished = 0
+        self._soak = f"soak cycle {number}, {duration(max(0, seconds_left))} left; {found or 'no fault so far'}"
+        if self._console and self._wanted and not self._live:
+            self._console.print(f"{self._clock()} {self._soak}")
+
     def _clock(self) -> str:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
         return f"[{minutes // 60}:{minutes % 60:02}:{seconds:02}]"
@@ -123,14 +132,15 @@ class Progress:
             table.add_column(justify=justify, no_wrap=True, overflow="ellipsis")
         for stage, names in self._by_stage().items():
             table.add_row(Text(f"  {stage}"), str(len(names)), Text(one_line(fold(names), 60), "dim"))
-        return Group(Text(f"{self._clock()} {self._finished} of {self._tests or '?'} tests", "bold"), table)
+        status = self._soak or f"{self._finished} of {self._tests or '?'} tests"
+        return Group(Text(f"{self._clock()} {status}", "bold"), table)
 
     def _print_lines(self) -> None:
         assert self._console
         shown, since = "", time.monotonic()
         while not self._stopped.wait(_LINE_SECONDS):
             line = "; ".join(f"{stage}: {one_line(fold(names), 80)}" for stage, names in self._by_stage().items())
-            if line != shown or time.monotonic() - since > _REMINDER_SECONDS:
+            if (line != shown and not self._soak) or time.monotonic() - since > _REMINDER_SECONDS:
                 shown, since = line, time.monotonic()
                 self._console.print(f"{self._clock()} {line}")
 
