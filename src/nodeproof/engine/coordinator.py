@@ -259,7 +259,6 @@ class Coordinator:
     def finish(self) -> None:
         """Once the runners have ended. Raises `OSError`."""
         with self._lock:
-            self._barriers.arrive("go", None, self._announce)
             if self.soak:
                 self.soak.end(self._outcomes, whole=False)
 
@@ -322,7 +321,7 @@ class Coordinator:
             return None
         self.after_cycle()
         turn = self.soak.begin(remaining, idle=not any(self.load_seconds.values()))
-        faults = {node.name: node.verdict for node in nodes if node.verdict != Verdict.HEALTHY}
+        faults: dict[str, Verdict] = {node.name: node.verdict for node in nodes if node.verdict != Verdict.HEALTHY}
         self._observer.cycle(turn.number, self.soak.asked - self.soak.covered, faults)
         return turn
 

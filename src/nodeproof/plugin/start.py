@@ -15,7 +15,7 @@ from nodeproof.engine.coordinator import Coordinator
 from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import Record
 from nodeproof.model.target import Target
-from nodeproof.plugin import arguments, fixtures
+from nodeproof.plugin import arguments, collectives, fixtures
 from nodeproof.plugin.channel import RemoteCoordinator
 from nodeproof.plugin.earlier import Earlier
 from nodeproof.plugin.worker import Worker
@@ -56,6 +56,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
         if not config.pluginmanager.has_plugin(plugin):
             raise pytest.UsageError(f"nodeproof needs the {plugin} plugin, which is switched off")
     config.pluginmanager.register(fixtures, "nodeproof-fixtures")
+    config.pluginmanager.register(collectives, "nodeproof-collectives")
     if hasattr(config, "workerinput"):
         _start_worker(config, config.workerinput["nodeproof"])
     else:
