@@ -3,7 +3,6 @@
 import getpass
 import json
 import os
-import signal
 import sys
 
 import pytest
@@ -112,8 +111,7 @@ def test_killed_at_every_step_it_reboots_once_and_replaces_once(fleet, aws, oper
     start = dying(operator.folder, spared="after add repair| sent|before repair")
     argv = [*start, "recover", cluster.test().folder, "--with=hyperpod", "--execute"]
 
-    while (status := Run(argv, operator.folder, env=cluster.env).wait().status) == -signal.SIGKILL:
-        continue
+    status = Run(argv, operator.folder, env=cluster.env).wait().status
 
     assert "after repair replace" in (operator.folder / "deaths").read_text()
     assert (status, fleet.repairs(cluster.ids[0])) == (0, ["reboot", "replace"])

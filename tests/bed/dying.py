@@ -1,5 +1,6 @@
-"""`nodeproof`, but it dies of SIGKILL just before or after a step of recovery, each time at a new one."""
+"""`nodeproof`, started until it ends by itself. Each life ends in SIGKILL at a new step of recovery."""
 
+import importlib
 import os
 import re
 import signal
@@ -40,4 +41,9 @@ for backend in (SlurmBackend, HyperPodBackend):
     mortal(backend, "mark", lambda _, mark, *__: f"{mark.action}{' sent' * bool(mark.sent)}")
     mortal(backend, "repair", lambda _, action: action)
     mortal(backend, "restore", lambda _: "")
+for module in ("nodeproof.cli.recover", "nodeproof.transport.ssh"):
+    importlib.import_module(module)  # Once, for all the lives.
+while child := os.fork():
+    if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
+        sys.exit(status)
 sys.exit(main())

@@ -19,10 +19,13 @@ echo "${{NODEPROOF_ACTION:-reboot}}" >>repairs
 {{ printf %s '{boot}'; cat lasting 2>/dev/null; }} >kmsg
 cat /proc/sys/kernel/random/uuid 1<>boot_id
 """
+# A reboot under Slurm. It lasts for as long as the file `powered-off` is there.
 _SLURMD = """#!/bin/sh
 NODEPROOF_NODE=$(uname -n) {restart}
 name=s-$(uname -n)
-setsid -f sh -c "kill $(cat {folder}/slurm/$name.pid); sleep 1; exec {slurmd} -b -N $name" </dev/null >/dev/null 2>&1
+pid=$(cat {folder}/slurm/$name.pid)
+stopped="while kill -0 $pid || [ -e {folder}/powered-off ]; do sleep 0.05; done"
+setsid -f sh -c "kill $pid; $stopped; exec {slurmd} -b -N $name" </dev/null >/dev/null 2>&1
 """
 
 
@@ -82,5 +85,5 @@ class Fleet:
 
 
 def dying(folder, spared=""):
-    """The start of a `nodeproof` command line that kills itself at the first step at which none has yet died."""
+    """The start of a `nodeproof` command line that is killed, and started again, at every step of a recovery."""
     return [sys.executable, Path(__file__).with_name("dying.py"), folder / "deaths", spared]

@@ -1,5 +1,6 @@
 """`nodeproof recover`."""
 
+import shlex
 import signal
 import time
 from collections.abc import Sequence
@@ -16,9 +17,10 @@ from nodeproof.engine.sources import Machines
 from nodeproof.inventory import names
 from nodeproof.model.errors import BadInput
 from nodeproof.model.text import counted, one_line, timestamp
-from nodeproof.recovery import backends, breaker, journal, looks, maintenance, plan
+from nodeproof.recovery import backends, breaker, journal, maintenance, node_status, plan
 from nodeproof.recovery.backend import Backend, Survey
 from nodeproof.recovery.machine import Machine, Policy
+from nodeproof.recovery.plan import FROM_WATCH
 from nodeproof.reports import results
 from nodeproof.reports.console import columns
 
@@ -57,15 +59,20 @@ def _recover(run: Path, execute: bool, max_age: int, given: dict[str, Any]) -> i
     condemned = plan.condemned(record)
     instances = [node.instance_id for node in record.nodes if node.instance_id]
     backend = backends.connect(recovery_options.choice(given), asked.options.get("nodes") or "", instances)
-    if not condemned:
-        click.echo(f"Run {record.run.id} has no node to reboot or replace.")
-        return 0
-    source = Machines(asked.options.get("ssh_config") or "", asked.options.get("ssh_user") or "")
-    targets = {target.name: target for target in asked.targets}
+    source, targets = Machines.stored(asked.options), {target.name: target for target in asked.targets}
     with ExitStack() as stack:
-        log = stack.enter_context(closing(journal.Journal(run))) if execute else None
-        survey, seen = backend.survey(), looks.look(source, [targets[node.name] for node in condemned])
+        log = stack.enter_context(closing(journal.Journal(run))) if execute and condemned else None
+        survey = backend.survey()
+        if passed := names.fold(plan.releasable(record, targets, survey)):
+            command = f"nodeproof recover --with {backend.name} --release {shlex.quote(passed)} --execute"
+            click.echo(f"This run accepts {passed}, which nodeproof still keeps out of service. To return: {command}")
+        if not condemned:
+            click.echo(f"Run {record.run.id} has no node to reboot or replace.")
+            return 0
+        seen = node_status.read(source, [targets[node.name] for node in condemned])
         planned = plan.make(record, targets, backend.name, survey, seen, journal.read(run), max_age)
+        if not asked.options.get(FROM_WATCH) and (cases := [case for case in planned.cases if case.rests_on_readings]):
+            plan.refuse_cleared(planned, survey, recheck.read_again(asked, record, source, cases))
         _table([_intention(case, backend, survey, policy) for case in planned.cases], planned.refused, "PLAN")
         new = [survey.members[case.entry.member] for case in planned.cases if case.new]
         try:
@@ -73,18 +80,21 @@ def _recover(run: Path, execute: bool, max_age: int, given: dict[str, Any]) -> i
             if log and new:
                 breaker.admit(backend, new, given["max_nodes"])
         except breaker.Tripped as tripped:
+            if log:
+                breaker.write_refusals(run, {case.entry.node: str(tripped) for case in planned.cases if case.new})
             click.echo(f"\nREFUSED, and nothing was changed: {tripped}.")
             click.echo("So many at once often have one cause that no repair cures. If not, raise --max-nodes.")
             return 1
         if log is None:
             click.echo("\nNothing was changed. To carry this out, add --execute.")
             return int(bool(planned.refused))
+        breaker.write_refusals(run, {})
         click.echo()
         machine = Machine(
             backend,
             log,
             policy,
-            lambda chosen, occupants: looks.look(source, chosen, occupants=occupants),
+            lambda chosen, occupants: node_status.read(source, chosen, occupants=occupants),
             partial(recheck.start, run),
             _say,
         )
@@ -95,7 +105,7 @@ def _recover(run: Path, execute: bool, max_age: int, given: dict[str, Any]) -> i
 def _intention(case: plan.Case, backend: Backend, survey: Survey, policy: Policy) -> tuple[str, ...]:
     entry, member = case.entry, survey.members.get(case.entry.member)
     if entry.step in plan.FINAL or member is None:
-        steps = "nothing more"
+        steps = f"nothing more: its recovery ended at {entry.time}" if entry.step in plan.FINAL else "nothing more"
     elif not policy.repairs:
         steps = "mark only"
     elif entry.step not in ("mark", "drain"):

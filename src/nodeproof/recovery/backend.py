@@ -30,6 +30,12 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     part: str = ""
     """The component at fault, such as `GPU 3`. Empty for the node as a whole."""
     sent: Sent | None = None
+    given_up: int = 0
+    """When the wait for that repair ran out."""
+
+    def awaits_repair(self, boot_id: str, tested_at: float) -> bool:
+        """Whether a verdict must not ask for a repair of its own. Only one made after the wait ran out may."""
+        return bool(self.sent and self.sent.boot_id == boot_id and not 0 < self.given_up <= tested_at)
 
 
 class Stored(Struct, frozen=True, omit_defaults=True):

@@ -1,17 +1,38 @@
 """The limit on how many nodes are taken out of service in an hour, by all machines together."""
 
+import contextlib
 import random
 import time
 from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import msgspec
 
 from nodeproof.recovery.backend import Backend, Member, Survey
 
 WINDOW = 3600
 _ATTEMPTS = 4
+_REFUSALS = "breaker.json"
 
 
 class Tripped(Exception):
     """The message says by how much."""
+
+
+def write_refusals(run: Path, refusals: dict[str, str]) -> None:
+    """Tells `watch` which of a run's nodes the breaker has left in service, and why."""
+    with contextlib.suppress(OSError):
+        if refusals:
+            (run / _REFUSALS).write_bytes(msgspec.json.encode(refusals))
+        else:
+            (run / _REFUSALS).unlink()
+
+
+def read_refusals(run: Path) -> dict[str, str]:
+    try:
+        return msgspec.json.decode((run / _REFUSALS).read_bytes(), type=dict[str, str])
+    except (OSError, msgspec.DecodeError):
+        return {}
 
 
 def limit(fleet: int) -> int:

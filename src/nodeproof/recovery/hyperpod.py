@@ -12,6 +12,10 @@ from nodeproof.model.text import one_line
 from nodeproof.recovery import breaker
 from nodeproof.recovery.backend import SCHEMA, Action, Backend, Mark, Member, Stored, Survey
 
+_MEANS = {
+    "reboot": "sagemaker:BatchRebootClusterNodes",
+    "replace": "sagemaker:BatchReplaceClusterNodes, which erases its volumes",
+}
 _BATCH = 25
 _UNCERTAIN = ("InternalServerError",)
 
@@ -37,7 +41,7 @@ class HyperPodBackend(Backend):
             one.id: Member(
                 name=one.id,
                 instance_id=one.id,
-                protected="a controller or login node" * one.serves,
+                protected="a controller or login node" if one.serves else "",
                 mark=self._stored.get(one.id, Stored(SCHEMA)).mark,
                 repairing=one.status not in ("Running", "Failure"),
             )
@@ -75,7 +79,7 @@ class HyperPodBackend(Backend):
         self._store(member.name, mark=None)
 
     def means(self, member: Member, action: Action) -> str:
-        return f"sagemaker:Batch{action.title()}ClusterNodes{', which erases its volumes' * (action == 'replace')}"
+        return _MEANS[action]
 
     def _store(self, name: str, **changes: object) -> None:
         known, stored = name in self._stored, replace(self._stored.get(name, Stored(SCHEMA)), **changes)

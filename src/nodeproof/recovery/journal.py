@@ -34,6 +34,10 @@ class Entry(Struct, frozen=True, kw_only=True):
     """These two are the machine's before the repair."""
     reason: str
     detail: str = ""
+    verdict_id: str = ""
+    """The run and the boot that condemned the node. A folder may be used for one run after another."""
+    unconfirmed: str = ""
+    """The means by which the repair is being asked for, until that request has ended."""
 
 
 def read(folder: Path) -> dict[str, Entry]:

@@ -16,9 +16,10 @@ from nodeproof.model.errors import ServiceError
 from nodeproof.model.record import NodeRecord
 from nodeproof.model.target import Target
 from nodeproof.model.text import duration, one_line
+from nodeproof.recovery import site
 from nodeproof.recovery.backend import Action, Backend, Mark, Member, Sent, Survey
 from nodeproof.recovery.journal import Journal, Step
-from nodeproof.recovery.looks import Look
+from nodeproof.recovery.node_status import NodeStatus
 from nodeproof.recovery.plan import FINAL, Case
 
 LEFT_ALONE = "left alone: "
@@ -29,7 +30,7 @@ _CHECKS = 3
 _OUTAGE_SECONDS = 300
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 
-Looker = Callable[[Sequence[Target], bool], Mapping[str, Look]]
+ReadStatus = Callable[[Sequence[Target], bool], Mapping[str, NodeStatus]]
 """Also asks who is using them, if the flag is set."""
 Recheck = Callable[[Sequence[Target]], Future[Mapping[str, NodeRecord]]]
 
@@ -49,17 +50,16 @@ class Machine:
         backend: Backend,
         journal: Journal,
         policy: Policy,
-        look: Looker,
+        read_status: ReadStatus,
         recheck: Recheck,
         say: Callable[[str, str], None],
     ) -> None:
         self._backend, self._journal, self._policy = backend, journal, policy
-        self._look, self._recheck, self._say = look, recheck, say
+        self._read_status, self._recheck, self._say = read_status, recheck, say
         self._since: dict[str, float] = {}
         """When this process began to wait in each node's present step."""
         self._checks: dict[str, list[Future[Mapping[str, NodeRecord]]]] = {}
         self._said: dict[str, str] = {}
-        self._sent_here: set[str] = set()
         self._moved = False
         self.stopped: dict[str, str] = {}
         """The nodes that this process does no more for, each with the reason. They stay out of service."""
@@ -86,21 +86,31 @@ class Machine:
         for case in cases:
             member, step = survey.members.get(case.entry.member), case.entry.step
             if member is None:
-                self._leave(case, "gone")
+                self._unlisted(case)
             elif self._attempt(case, member, self._prepare) and self._active(case) and case.entry.step == step:
                 due[step].append((case, member))
-        # The look comes last, so that a repair follows at once on what it saw.
+        # The nodes are asked last, so that a repair follows at once on what they said.
         asked = [case.target for case, _ in due["drain"] + due["repair"]]
-        looks = self._look(asked, not self._backend.schedules) if asked else {}
+        statuses = self._read_status(asked, not self._backend.schedules) if asked else {}
         for case, member in due["repair"]:
-            self._attempt(case, member, self._await_boot, looks[case.entry.node])
-        ready = [(c, m) for c, m in due["drain"] if self._attempt(c, m, self._commit, looks[c.entry.node])]
+            self._attempt(case, member, self._await_boot, statuses[case.entry.node])
+        ready = [(c, m) for c, m in due["drain"] if self._attempt(c, m, self._commit, statuses[c.entry.node])]
         for action in get_args(Action):
             self._repair([(case, member) for case, member in ready if case.entry.action == action], action)
         if due["check"]:
             started = self._recheck([case.target for case, _ in due["check"]])
             for case, _ in due["check"]:
                 self._checks.setdefault(case.entry.node, []).append(started)
+
+    def _unlisted(self, case: Case) -> bool:
+        """Only a replacement makes a node leave. Any other that still answers may be in another cluster or region."""
+        entry = case.entry
+        if (entry.step, entry.action) != ("repair", "replace"):
+            now = self._read_status([case.target], False)[entry.node].identity
+            if now and now.instance_id == entry.instance_id:
+                why = f"{self._backend.name} does not list it, but it still answers: check the cluster or the region"
+                return self._abandon(case, why)
+        return self._leave(case, "gone")
 
     def _attempt(self, case: Case, member: Member, step: Callable[..., bool], *more: Any) -> bool:
         """A platform that refuses one node delays no other."""
@@ -111,7 +121,7 @@ class Machine:
             return False
 
     def _prepare(self, case: Case, member: Member) -> bool:
-        """Does what needs no look at the node. Gives whether the rest of its step is due."""
+        """Does what needs no answer from the node. Gives whether the rest of its step is due."""
         step = case.entry.step
         if member.vacant:
             self._backend.restore(member)
@@ -120,6 +130,8 @@ class Machine:
             return self._abandon(case, f"{LEFT_ALONE}{member.protected or member.held}")
         if step == "mark":
             return self._mark(case, member)
+        if step != "drain" and member.mark and member.mark.action not in ("reboot", case.entry.action):
+            return self._abandon(case, f"{LEFT_ALONE}it has since been marked for {member.mark.action}")
         if step == "restore":
             self._backend.restore(member)
             return self._leave(case, "restored")
@@ -143,12 +155,13 @@ class Machine:
 
     def _adopt(self, case: Case, member: Member) -> bool:
         """Follows a repair that another run or machine has asked for."""
-        mark = member.mark
-        if not (mark and mark.sent and mark.sent.boot_id == case.entry.boot_id):
+        mark, entry = member.mark, case.entry
+        if not (mark and mark.awaits_repair(entry.boot_id, case.tested_at)):
             return False
+        if (mark.action, entry.action) == ("reboot", "replace"):
+            return False  # A reboot is no answer to this verdict.
         if self._policy.repairs:
             self._enter(case, "repair", f"its {mark.action} has been asked for already", action=mark.action)
-            self._sent_here.add(case.entry.node)  # Whoever sent it may still be about to.
         else:
             self._abandon(case, f"marked for {mark.action}")
         return True
@@ -177,7 +190,7 @@ class Machine:
         self._tell(case.entry.node, f"waiting for {holding}")
         return False
 
-    def _commit(self, case: Case, member: Member, seen: Look) -> bool:
+    def _commit(self, case: Case, member: Member, seen: NodeStatus) -> bool:
         """The last guards before a repair. Gives whether to send it."""
         entry, now = case.entry, seen.identity
         boot_id, instance_id = (now.boot_id, now.instance_id) if now else (member.boot_id, member.instance_id)
@@ -191,7 +204,7 @@ class Machine:
         if seen.obstacle and not self._backend.schedules:
             return self._wait_for(case, member, seen.obstacle)
         how = self._backend.means(member, entry.action)
-        self._enter(case, "repair", f"{entry.action}: {how}", boot_id=boot_id or entry.boot_id)
+        self._enter(case, "repair", f"{entry.action}: {how}", boot_id=boot_id or entry.boot_id, unconfirmed=how)
         try:
             self._backend.mark(member, self._claim(case, Sent(case.entry.boot_id, int(time.time()))))
             self._backend.show(member, f"{entry.action} asked for")
@@ -203,31 +216,37 @@ class Machine:
     def _repair(self, ready: list[tuple[Case, Member]], action: Action) -> None:
         if not ready:
             return
-        self._sent_here.update(case.entry.node for case, _ in ready)
         try:
             refusals = self._backend.repair([member for _, member in ready], action)
         except ServiceError as error:
             self._tell(self._backend.name, f"{error}; it may have been carried out, so it is not sent again")
-            return
+            refusals = {}
         for case, member in ready:
             if member.name in refusals:
                 self._enter(case, "drain", "")
                 self._stop(case, member, f"the {action} was refused: {refusals[member.name]}")
+            else:
+                self._enter(case, "repair", "")
 
-    def _await_boot(self, case: Case, member: Member, seen: Look) -> bool:
-        entry, now = case.entry, seen.identity
-        if now and now.boot_id != entry.boot_id:
-            # Whether the platform has noticed the boot matters only for as long as it may do more to the node.
-            if not (now.settling or member.repairing):
-                return self._enter(case, "check", "it is back in a new boot: checking it again")
-        elif now and member.at_rest and entry.node not in self._sent_here and self._waited(case) > 2:
-            self._backend.mark(member, self._claim(case))
-            return self._enter(case, "drain", f"its {entry.action} was never sent")
+    def _await_boot(self, case: Case, member: Member, seen: NodeStatus) -> bool:
+        entry, now, how = case.entry, seen.identity, self._backend.means(member, case.entry.action)
+        if now is None:
+            why = seen.obstacle
+        elif now.boot_id == entry.boot_id:
+            why = "it is in the same boot"
+            # The platform can vouch only for its own requests, and knows nothing of a site's command.
+            if member.at_rest and entry.unconfirmed == how != site.MEANS and how and self._waited(case) > 2:
+                self._backend.mark(member, self._claim(case))
+                return self._enter(case, "drain", f"its {entry.action} was never sent")
+        elif entry.action == "replace" and how not in ("", site.MEANS) and now.instance_id == entry.instance_id != "":
+            why = "it has restarted, but it is the same instance"
+        elif now.settling or member.repairing:
+            why = "it is still starting"
+        else:
+            return self._enter(case, "check", "it is back in a new boot: checking it again")
         if self._waited(case) > self._policy.repair_seconds:
-            why = (
-                seen.obstacle if not now else "it is in the same boot" if now.boot_id == entry.boot_id else "not ready"
-            )
-            return self._stop(case, member, f"not back {duration(self._waited(case))} after its {entry.action}: {why}")
+            why = f"not back {duration(self._waited(case))} after its {entry.action}: {why}"
+            return self._stop(case, member, why, given_up=int(time.time()))
         return False
 
     def _judge(self, case: Case, member: Member) -> bool:
@@ -261,7 +280,7 @@ class Machine:
         return Mark(action=case.entry.action, reason=case.entry.reason, part=case.part, sent=sent)
 
     def _enter(self, case: Case, step: Step, detail: str, **changes: Any) -> bool:
-        entry = replace(case.entry, step=step, detail=detail, **changes)
+        entry = replace(case.entry, **{"step": step, "detail": detail, "unconfirmed": "", **changes})
         self._journal.add(entry)
         case.entry, self._moved = entry, True
         self._since[entry.node] = time.monotonic()
@@ -276,13 +295,16 @@ class Machine:
         self._journal.add(replace(case.entry, detail=why))
         return False
 
-    def _stop(self, case: Case, member: Member, why: str) -> bool:
-        """The mark then forgets its repair, so that a new verdict may ask for another. This run's journal does not."""
+    def _stop(self, case: Case, member: Member, why: str, given_up: int = 0) -> bool:
+        """The mark goes on recording a repair that was asked for, so that no other run asks for it again."""
         self._abandon(case, why)
         self._tell(case.entry.node, why)
         try:
             if member.mark and case.entry.step != "restore":
-                self._backend.mark(member, self._claim(case))
+                mark = self._claim(case)
+                if member.mark.sent and case.entry.step != "drain":
+                    mark = replace(mark, sent=member.mark.sent, given_up=member.mark.given_up or given_up)
+                self._backend.mark(member, mark)
                 self._backend.show(member, why, failed=True)
         except ServiceError as error:
             self._tell(case.entry.node, str(error))

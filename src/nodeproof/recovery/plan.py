@@ -5,7 +5,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from nodeproof.fleet.carry_over import still_stands
 from nodeproof.model.errors import BadInput
+from nodeproof.model.finding import Finding
 from nodeproof.model.identity import Identity
 from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.target import Target
@@ -13,9 +17,14 @@ from nodeproof.model.text import duration, one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.recovery.backend import Member, Survey
 from nodeproof.recovery.journal import Entry, Step
-from nodeproof.recovery.looks import Look
+from nodeproof.recovery.node_status import NodeStatus
 
 FINAL: tuple[Step, ...] = ("restored", "gone", "condemned")
+FROM_WATCH = "from_watch"
+"""Among a run's options if `watch` wrote it, from readings that it has just made."""
+
+_PASS_SECONDS = 600
+"""A node whose check passed longer ago than this is checked again before it returns to service."""
 
 
 @dataclass
@@ -28,10 +37,21 @@ class Case:
     """The step that it has reached."""
     new: bool
     """The breaker has yet to admit it."""
+    tested_at: float
 
     @property
     def part(self) -> str:
         return self.verdict.findings[0].component
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.verdict.findings if finding.verdict.condemns]
+
+    @property
+    def rests_on_readings(self) -> bool:
+        """Nothing has been repaired, and each fault is a state that a reset by hand could have ended."""
+        untouched = self.entry.step in ("mark", "drain") and self.entry.boot_id == self.verdict.boot_id
+        return untouched and not any(f.kind == "wrong-data" or (f.kind == "event" and f.logged) for f in self.faults)
 
 
 @dataclass
@@ -55,28 +75,57 @@ def make(
     targets: Mapping[str, Target],
     backend: str,
     survey: Survey,
-    looks: Mapping[str, Look],
+    statuses: Mapping[str, NodeStatus],
     journal: Mapping[str, Entry],
     max_age: float,
 ) -> Plan:
     plan = Plan()
     for node in condemned(record):
-        target, seen, entry = targets[node.name], looks[node.name], journal.get(node.name)
+        target, seen, entry = targets[node.name], statuses[node.name], journal.get(node.name)
+        tested_at = _tested_at(record, node)
+        if entry and not _is_about(entry, record, node):
+            entry = None
         if entry and entry.backend != backend:
             raise BadInput(f"the recovery of this run was begun --with {entry.backend}, and must go on with that")
         if entry and entry.step != "mark":
-            plan.cases.append(Case(target, node, entry, new=False))
+            entry = replace(entry, verdict_id=_verdict_id(record, node))
+            plan.cases.append(Case(target, node, _resumed(entry, survey), False, tested_at))
             continue
         member = find(survey, target, node, seen.identity)
         if member is None:
             plan.refused[node.name] = f"{backend} has no one node that it could be"
         elif member.name in [case.entry.member for case in plan.cases]:
             plan.refused[node.name] = f"it is {member.name}, which is in the plan under another name"
-        elif why := _untouchable(member) or _stale(record, node, member, seen, max_age):
+        elif why := _untouchable(member):
             plan.refused[node.name] = why
+        elif why := _stale(node, tested_at, member, seen, max_age):
+            plan.refused[node.name] = f"{why}; {_next_step(member)}"
         else:
-            plan.cases.append(Case(target, node, _first_entry(node, backend, member), new=True))
+            plan.cases.append(Case(target, node, _first_entry(record, node, backend, member), True, tested_at))
     return plan
+
+
+def refuse_cleared(plan: Plan, survey: Survey, fresh: Mapping[str, NodeRecord]) -> None:
+    """Takes out the nodes whose every fault a fresh reading has measured again, and found gone."""
+    for case in [case for case in plan.cases if case.entry.node in fresh and case.entry.member in survey.members]:
+        now, member = fresh[case.entry.node], survey.members[case.entry.member]
+        repeated = any(
+            found.verdict.condemns or (not found.verdict.accepted and fault.check == found.check)
+            for found in now.findings
+            for fault in case.faults
+        )
+        if not (repeated or any(still_stands(fault, case.verdict.boot_id, now) for fault in case.faults)):
+            plan.cases.remove(case)
+            why = f"its verdict is stale: a new reading no longer shows the fault ({case.entry.reason})"
+            plan.refused[case.entry.node] = f"{why}; {_next_step(member)}"
+
+
+def releasable(record: Record, targets: Mapping[str, Target], survey: Survey) -> list[str]:
+    """The platform's names of the nodes that the run accepts, and that a fault's mark still keeps out of service."""
+    marked = {name: m for name, m in survey.members.items() if m.mark and m.mark.action != "maintenance"}
+    accepted = [node for node in record.nodes if node.accepted] if marked else []
+    found = (find(Survey(marked, {}), targets[node.name], node, None) for node in accepted)
+    return [member.name for member in found if member]
 
 
 def find(survey: Survey, target: Target, node: NodeRecord, seen: Identity | None) -> Member | None:
@@ -100,10 +149,34 @@ def _untouchable(member: Member) -> str:
     return "it is in maintenance" if member.mark and member.mark.action == "maintenance" else ""
 
 
-def _stale(record: Record, node: NodeRecord, member: Member, seen: Look, max_age: float) -> str:
-    if member.mark and member.mark.sent and member.mark.sent.boot_id == node.boot_id:
+def _next_step(member: Member) -> str:
+    return f"test it again, and if it passes, use --release {member.name}" if member.mark else "test it again"
+
+
+def _verdict_id(record: Record, node: NodeRecord) -> str:
+    return f"{record.run.id} {node.boot_id}"
+
+
+def _is_about(entry: Entry, record: Record, node: NodeRecord) -> bool:
+    """An earlier release's entry names no verdict, but none is older than the run that it is about."""
+    return entry.verdict_id == _verdict_id(record, node) if entry.verdict_id else entry.time >= record.run.started
+
+
+def _resumed(entry: Entry, survey: Survey) -> Entry:
+    member = survey.members.get(entry.member)
+    if entry.step == "restore" and member and member.mark and time.time() - _epoch(entry.time) > _PASS_SECONDS:
+        return replace(entry, step="check")
+    return entry
+
+
+def _epoch(timestamp: str) -> float:
+    return calendar.timegm(time.strptime(timestamp, "%Y-%m-%dT%H:%M:%SZ"))
+
+
+def _stale(node: NodeRecord, tested_at: float, member: Member, seen: NodeStatus, max_age: float) -> str:
+    if member.mark and member.mark.awaits_repair(node.boot_id, tested_at):
         return ""  # We have asked for its repair already, so it may well have changed.
-    if (age := time.time() - _tested_at(record, node)) > max_age:
+    if (age := time.time() - tested_at) > max_age:
         return f"its verdict is stale: it is {duration(age)} old (see --max-age)"
     now = seen.identity or Identity()
     for instance_id in filter(None, (now.instance_id, member.instance_id)):
@@ -117,11 +190,11 @@ def _stale(record: Record, node: NodeRecord, member: Member, seen: Look, max_age
 
 def _tested_at(record: Record, node: NodeRecord) -> float:
     if node.tested_in in ("", record.run.id):
-        return calendar.timegm(time.strptime(record.run.started, "%Y-%m-%dT%H:%M:%SZ")) + record.run.seconds
+        return _epoch(record.run.started) + record.run.seconds
     return calendar.timegm(time.strptime(node.tested_in[:15], "%Y%m%d-%H%M%S"))  # A retest has carried it over.
 
 
-def _first_entry(node: NodeRecord, backend: str, member: Member) -> Entry:
+def _first_entry(record: Record, node: NodeRecord, backend: str, member: Member) -> Entry:
     worst = node.findings[0]
     # A node that is marked for replacement is not rebooted back into service on a milder verdict.
     replacing = node.verdict == Verdict.REPLACE or (member.mark and member.mark.action == "replace")
@@ -134,4 +207,5 @@ def _first_entry(node: NodeRecord, backend: str, member: Member) -> Entry:
         boot_id=node.boot_id,
         instance_id=node.instance_id,
         reason=one_line(f"{worst.check}: {worst.text}", 200),
+        verdict_id=_verdict_id(record, node),
     )

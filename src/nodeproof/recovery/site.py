@@ -10,6 +10,8 @@ from nodeproof.recovery.backend import Action, Member
 
 Commands = Mapping[Action, str]
 
+MEANS = "the site's command"
+
 _SECONDS = 300
 _REFUSALS = (1, 2, 126, 127)
 """Any other failure may be the repair's own doing, as is ssh's 255 when the node goes down under it."""

@@ -43,7 +43,7 @@ class SlurmBackend(Backend):
         listed = slurm.nodes()
         self._listed = {node.name: node for node in listed}
         serving = service_nodes(self._configuration, listed)
-        reserved = slurm.reservations() if self._platform != "plain" else set()
+        reserved = slurm.reservations() if self._platform != "plain" else {}
         stored = {node.name: _stored(node) for node in listed}
         members = {
             node.name: self._member(node, stored[node.name], node.name in serving, _reservation(node.name) in reserved)
@@ -62,11 +62,8 @@ class SlurmBackend(Backend):
         _store(node, replace(_stored(node), mark=replace(mark, reason="", part="")))
         if self._platform == "plain":
             self._drain(node, mark)
-        elif _reservation(node.name) not in slurm.reservations():
-            slurm.run(
-                *("scontrol", "create", "reservation", f"ReservationName={_reservation(node.name)}"),
-                *(f"Nodes={node.name}", "StartTime=now", "Duration=infinite", "Users=root", "Flags=MAINT,IGNORE_JOBS"),
-            )
+        else:
+            self._reserve(node)
 
     def mark_by_drain(self, member: Member, mark: Mark) -> None:
         """For the prolog, whose failure drains the node on any platform."""
@@ -94,25 +91,29 @@ class SlurmBackend(Backend):
     def restore(self, member: Member) -> None:
         node = slurm.node(member.name)
         stored = _stored(node)
-        if node.out_of_service and (node.reason.startswith(_OURS) or (member.mark and _earned(node, stored))):
+        if member.mark and "INVALID_REG" in node.states:
+            raise ServiceError(f"Slurm refuses its registration: {one_line(node.reason)}; correct that, then try again")
+        if node.out_of_service and (node.reason.startswith(_OURS) or (member.mark and _overwritten(node, stored))):
             slurm.update(node.name, State="RESUME")
         if self._platform != "plain" and _reservation(node.name) in slurm.reservations():
             slurm.run("scontrol", "delete", f"ReservationName={_reservation(node.name)}")
         recent = time.time() - stored.counted < breaker.WINDOW
-        _store(node, replace(stored, mark=None, counted=stored.counted * recent))
+        _store(node, replace(stored, mark=None, counted=stored.counted if recent else 0))
 
     def means(self, member: Member, action: Action) -> str:
         if action in self._commands:
-            return "the site's command"
+            return site.MEANS
         if self._platform == "hyperpod":
             return f"State=FAIL Reason={_HYPERPOD[action]}"
         if action == "replace":
-            return "a drain, on which ParallelCluster terminates it" * (self._platform == "parallelcluster")
-        return "scontrol reboot" * (self._configuration.get("RebootProgram", "(null)") != "(null)")
+            return "a drain, on which ParallelCluster terminates it" if self._platform == "parallelcluster" else ""
+        return "" if self._configuration.get("RebootProgram", "(null)") == "(null)" else "scontrol reboot"
 
     def beat(self, member: Member) -> None:
         """A reboot leaves the node down and no longer drained, and ReturnToService=2 would then resume it untested."""
         node = self._listed.get(member.name)
+        if node and self._platform == "parallelcluster" and "MAINTENANCE" in node.states:
+            self._reserve(node)
         slipping = node and "DOWN" in node.states and not ("DRAIN" in node.states or node.rebooting)
         if node and slipping and self._platform == "plain" and node.reason.startswith(_OURS):
             slurm.update(node.name, State="DRAIN", Reason=node.reason)
@@ -124,7 +125,7 @@ class SlurmBackend(Backend):
 
     def _member(self, node: SlurmNode, stored: Stored, serves: bool, reserved: bool) -> Member:
         drained = node.out_of_service and node.reason.startswith(_OURS)
-        ours = drained or (node.out_of_service and _earned(node, stored))
+        ours = drained or (node.out_of_service and _overwritten(node, stored))
         mark = None
         if ours or reserved:
             action, _, said = node.reason.removeprefix(_OURS).partition(": ") if drained else ("", "", "")
@@ -137,16 +138,31 @@ class SlurmBackend(Backend):
         return Member(
             name=node.name,
             aliases=(node.hostname, node.address),
-            protected="a controller or login node" * serves,
+            protected="a controller or login node" if serves else "",
             held=one_line(node.reason or "+".join(sorted(node.states))) if theirs else "",
             mark=mark,
             repairing=repairing,
             # A reboot that has taken too long leaves the node down, with no flag to show for it.
-            at_rest=self._platform == "plain" and not (self._commands or repairing or node.states & _SILENT),
+            at_rest=self._platform == "plain" and not (repairing or node.states & _SILENT),
             vacant=self._platform == "parallelcluster" and "POWERED_DOWN" in node.states,
         )
 
+    def _reserve(self, node: SlurmNode) -> None:
+        """ParallelCluster forgets that it is replacing a node in maintenance, and terminates it again every minute."""
+        name = _reservation(node.name)
+        kind = "OVERLAP" if self._platform == "parallelcluster" else "MAINT"
+        flags = slurm.reservations().get(name)
+        if flags is None:
+            slurm.run(
+                *("scontrol", "create", "reservation", f"ReservationName={name}", f"Nodes={node.name}"),
+                *("StartTime=now", "Duration=infinite", "Users=root", f"Flags=IGNORE_JOBS,{kind}"),
+            )
+        elif kind != "MAINT" and "MAINT" in flags:  # An earlier release made it.
+            slurm.run("scontrol", "update", f"ReservationName={name}", "Flags-=MAINT")
+
     def _drain(self, node: SlurmNode, mark: Mark) -> None:
+        if "INVALID_REG" in node.states and "DRAIN" in node.states:
+            return  # Slurm keeps it drained, and would overwrite our reason.
         if node.out_of_service and not node.reason.startswith((_OURS, *_SLURMS_OWN)):
             raise ServiceError(f"somebody else has just taken {node.name} out of service: {one_line(node.reason)}")
         if not node.rebooting and not (node.out_of_service and node.reason.startswith(_reason(mark))):
@@ -163,13 +179,16 @@ class SlurmBackend(Backend):
             slurm.run("scontrol", "reboot", "ASAP", f"nextstate={after}", f"reason={reason}", member.name)
 
 
-def _earned(node: SlurmNode, stored: Stored) -> bool:
-    """Slurm has put a reason of its own on a node that we were repairing."""
-    return bool(stored.mark and stored.mark.sent and node.reason.startswith(_SLURMS_OWN))
+def _overwritten(node: SlurmNode, stored: Stored) -> bool:
+    """Slurm has put a reason of its own on a node that we hold. From 23.02, an invalid registration always does."""
+    mark = stored.mark
+    return bool(mark and ("INVALID_REG" in node.states or (mark.sent and node.reason.startswith(_SLURMS_OWN))))
 
 
 def _reason(mark: Mark) -> str:
-    return one_line(f"{_OURS}{mark.action}: {mark.reason}".replace('"', "'").removesuffix(": "), 240)
+    """Up to 3.10, ParallelCluster stops managing every node over one reason with `=`. It ends a record at `######`."""
+    reason = mark.reason.translate(str.maketrans({'"': "'", "=": ":", "#": ""}))
+    return one_line(f"{_OURS}{mark.action}: {reason}".removesuffix(": "), 240)
 
 
 def _reservation(node: str) -> str:

@@ -26,7 +26,7 @@ from nodeproof.model.verdict import Level
 from nodeproof.recovery import journal
 from nodeproof.recovery.backend import Backend
 from nodeproof.recovery.machine import LEFT_ALONE
-from nodeproof.recovery.plan import FINAL
+from nodeproof.recovery.plan import FINAL, FROM_WATCH
 from nodeproof.reports import results
 from nodeproof.watch.faults import UNREADABLE, verdict_of
 from nodeproof.watch.standing import Standing
@@ -128,7 +128,7 @@ class Handover:
             id=run_id,
             started=now,
             simulated=False,
-            options=terms.options | {"level": level.value, "history": "none"},
+            options=terms.options | {"level": level.value, "history": "none", FROM_WATCH: True},
             thresholds=read_settings(terms.thresholds, "the thresholds file") if terms.thresholds else "",
             thresholds_name=terms.thresholds.name if terms.thresholds else "",
             paths=terms.paths,

@@ -34,7 +34,7 @@ class KubernetesBackend(Backend):
         def change(node: Node) -> claims.Patch:
             if rival := claims.rival(node, self._key):
                 raise ServiceError(f"{node.name} is left alone: {rival}")
-            earlier = claims.standing(node)
+            earlier = claims.in_force(node)
             return claims.put(node, Claim(key=earlier.key if earlier else self._key, mark=mark))
 
         if (node := claims.edit(self._api, member.name, change)) is None:
@@ -77,7 +77,7 @@ class KubernetesBackend(Backend):
 
     def means(self, member: Member, action: Action) -> str:
         if action in self._commands:
-            return "the site's command"
+            return site.MEANS
         if self._managed(member):
             return f"HyperPod's label {_PENDING[action]}"
         return ec2.MEANS[action] if self._ec2 and member.instance_id else ""
@@ -88,7 +88,7 @@ class KubernetesBackend(Backend):
 
     def beat(self, member: Member) -> None:
         node = self._nodes[member.name]
-        if claim := claims.standing(node):
+        if claim := claims.in_force(node):
             self._write(node, conditions.anomaly(node, True, claims.kind(claim.mark), claim.mark.reason))
 
     def _write(self, node: Node, update: conditions.Update) -> None:
@@ -98,17 +98,17 @@ class KubernetesBackend(Backend):
         return _HEALTH in self._nodes[member.name].metadata.labels
 
     def _member(self, node: Node) -> Member:
-        claim, health = claims.standing(node), node.metadata.labels.get(_HEALTH, "Schedulable")
+        claim, health = claims.in_force(node), node.metadata.labels.get(_HEALTH, "Schedulable")
         held = claims.rival(node, self._key)
         if not claim:
-            held = held or "it is cordoned" * node.spec.unschedulable
-            held = held or f"HyperPod has it as {health}" * (health != "Schedulable")
+            held = held or ("it is cordoned" if node.spec.unschedulable else "")
+            held = held or ("" if health == "Schedulable" else f"HyperPod has it as {health}")
         return Member(
             name=node.name,
             aliases=tuple(address.address for address in node.status.addresses),
             instance_id=node.instance_id,
             boot_id=node.status.node_info.boot_id,
-            protected="a control-plane node" * node.control_plane,
+            protected="a control-plane node" if node.control_plane else "",
             held=held,
             mark=claim.mark if claim else None,
             repairing=health != "Schedulable",

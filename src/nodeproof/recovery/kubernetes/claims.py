@@ -59,7 +59,7 @@ def recorded(node: Node) -> Claim | None:
     return claim if claim.schema <= SCHEMA else None
 
 
-def standing(node: Node) -> Claim | None:
+def in_force(node: Node) -> Claim | None:
     claim = recorded(node)
     return claim if claim and any(_is(taint, claim.key) for taint in node.spec.taints) else None
 
@@ -70,7 +70,7 @@ def rival(node: Node, key: str) -> str:
     if claim is None and ANNOTATION in node.metadata.annotations:
         return f"its annotation {ANNOTATION} is damaged, or from a newer nodeproof"
     in_use = key in node.metadata.labels or any(taint["key"] == key for taint in node.spec.taints)
-    if in_use and not (claim and claim.key == key) and not standing(node):
+    if in_use and not (claim and claim.key == key) and not in_force(node):
         return f"somebody else has set {key}"
     anomaly = node.condition(ANOMALY)
     if claim is None and anomaly and anomaly.status == "True":
@@ -81,7 +81,7 @@ def rival(node: Node, key: str) -> str:
 def put(node: Node, claim: Claim) -> Patch:
     """Empty if it is all there already."""
     earlier = recorded(node)
-    if standing(node) == claim and node.metadata.labels.get(claim.key) == "true":
+    if in_force(node) == claim and node.metadata.labels.get(claim.key) == "true":
         return {}
     taints = list(node.spec.taints)
     if not any(_is(taint, claim.key) for taint in taints):

@@ -26,7 +26,8 @@ def warn(api: Api, pod: Pod, mark: Mark, evict_at: float | None) -> None:
     now, about = time.time(), pod.metadata
     proposed = _as_go_prints(evict_at or now)
     message = f"The pod is proposed to be evicted at {proposed}, reason: {one_line(mark.reason, 600)}"
-    message += " (nodeproof will not evict it)" * (evict_at is None)
+    if evict_at is None:
+        message += " (nodeproof will not evict it)"
     identity = f"{about.uid} {mark.reason} {evict_at is None}"
     event = {
         "metadata": {"name": f"nodeproof.{hashlib.sha256(identity.encode()).hexdigest()[:24]}"},

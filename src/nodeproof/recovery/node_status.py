@@ -14,30 +14,30 @@ from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
 from nodeproof.model.target import Target
 from nodeproof.thresholds.schema import Thresholds
-from nodeproof.transport.base import Context
+from nodeproof.transport.base import Context, unique_id
 
 
 @dataclass(frozen=True)
-class Look:
+class NodeStatus:
     identity: Identity | None
     """None if it did not answer."""
     obstacle: str = ""
-    """Why it did not, or who is using it."""
+    """Why it did not, who is using it, or why that cannot be known."""
 
 
-def look(source: Source, targets: Sequence[Target], *, occupants: bool = False) -> dict[str, Look]:
-    def at(target: Target) -> Look:
+def read(source: Source, targets: Sequence[Target], *, occupants: bool = False) -> dict[str, NodeStatus]:
+    def ask(target: Target) -> NodeStatus:
         host = Host(target=target, identity=Identity(), thresholds=Thresholds(), hardware=frozenset(HARDWARE))
-        guard = Command(script=occupancy.guard(host, "", on_accelerators=False), tool="the look for jobs")
+        guard = Command(script=occupancy.guard(host, "", on_accelerators=False), tool="the search for jobs")
         try:
             with closing(connect(target)) as transport:
                 who, *using = transport.read([identity.COMMAND, guard] if occupants else [identity.COMMAND])
             lines = [line for result in using for line in completed(result).stdout.splitlines()]
-            return Look(identity.parse(who), "; ".join(lines[:3]))
+            return NodeStatus(identity.parse(who), "; ".join(lines[:3]))
         except Untested as error:
-            return Look(None, str(error))
+            return NodeStatus(None, str(error))
 
     if not targets:
         return {}
-    with source.open(Context("recover"), 1) as connect, ThreadPoolExecutor(128) as pool:
-        return {target.name: seen for target, seen in zip(targets, pool.map(at, targets), strict=True)}
+    with source.open(Context(unique_id("recover")), 1) as connect, ThreadPoolExecutor(128) as pool:
+        return {target.name: seen for target, seen in zip(targets, pool.map(ask, targets), strict=True)}
