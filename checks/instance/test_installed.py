@@ -2,7 +2,7 @@
 
 import nodeproof
 from nodeproof import Findings, Node
-from nodeproof.hardware.host.versions import VERSIONS, Versions
+from nodeproof.hardware.host import VERSIONS, Versions
 
 versions = nodeproof.probe(VERSIONS)
 
@@ -11,8 +11,7 @@ def test_versions(node: Node, versions: Versions, findings: Findings) -> None:
     """The versions of the node's kernel, BIOS, network drivers and communication libraries can be read. They are
     kept with its record.
 
-    Verdicts: `inconclusive` when the read does not finish
     Run against: stand-in files over real SSH, simulation
     """
-    for what, version in {"kernel": node.host.identity.kernel, **versions.installed}.items():
+    for what, version in {"kernel": node.identity.kernel, **versions.installed}.items():
         findings.version(what, version)

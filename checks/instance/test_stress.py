@@ -1,38 +1,48 @@
-"""The host under load."""
+"""The host under stress-ng."""
+
+import pytest
 
 import nodeproof
 from nodeproof import Findings, Thresholds
-from nodeproof.hardware.host.stress_ng import STRESS, STRESSORS, StressRun
+from nodeproof.hardware.host import STRESS, StressRun
 
 stress = nodeproof.probe(STRESS)
 
 
+@pytest.mark.tool("stress-ng")
 def test_stress(stress: StressRun, thresholds: Thresholds, findings: Findings) -> None:
     """stress-ng loads CPU, memory, disk, fork and context switches for the whole time, and every result is right.
 
-    Verdicts: `replace` when it computes or reads back a wrong result; `inconclusive` when it fails in any other
-    way or is cut short
     Thresholds: `stress.seconds`, `stress.memory`, `stress.disk`, `stress.folder`
-    Run against: real stress-ng over real SSH; a wrong result only in simulation
+    Run against: real stress-ng over real SSH, with its memory overwritten from outside; simulation
+    Codes:
+        cpu.wrong-data (replace): A CPU computed a wrong result.
+        memory.wrong-data (replace): Host memory read back other data than was written.
+        disk.wrong-data (replace): A file read back other data than was written.
+        stress.incomplete (inconclusive): stress-ng failed, was cut short or verified no memory. See the message.
     """
+    for kind, lines in stress.wrong_results.items():
+        message = f"stress-ng computed or read back wrong results in its {kind} test"
+        findings.add("replace", message, code=f"{kind}.wrong-data", kind="wrong-data", evidence=lines)
     if stress.wrong_results:
-        # With a threshold named, the same failure on most nodes is put down to this build of stress-ng.
-        message = "stress-ng computed or read back wrong results"
-        findings.add("replace", message, evidence=stress.wrong_results, threshold="stress-ng --verify")
-    elif stress.exit_code != 0 or stress.errors:
-        cause = stress.errors[0] if stress.errors else "no cause given"
-        findings.add(
-            "inconclusive",
-            f"stress-ng did not run in full (exit {stress.exit_code}): {cause}",
-            evidence=stress.errors,
-        )
+        return
+    if stress.exit_code != 0 or stress.errors:
+        cause = stress.errors[0] if stress.errors else "no cause given; test it again"
+        message = f"stress-ng did not run in full (exit {stress.exit_code}): {cause}"
+        findings.add("inconclusive", message, code="stress.incomplete", kind="untested", evidence=stress.errors)
+        return
+    cut_short = stress.cut_short(thresholds.stress.seconds)
+    for name, seconds in cut_short.items():
+        message = f"ran for {seconds:.0f} s of {thresholds.stress.seconds}: test it again"
+        findings.add("inconclusive", message, code="stress.incomplete", kind="untested", component=f"{name} stressor")
+    for name, ran in stress.stressors.items():
+        if name not in cut_short:
+            # stress-ng's manual warns that these are no benchmark, so they are not compared across nodes.
+            findings.metric(f"stress.{name}", ran.per_second, "bogo ops/s")
+    if stress.verified_bytes is None:
+        findings.untested("stress-ng's output does not show how much memory it read back")
+    elif stress.verified_bytes:
+        findings.metric("stress.memory_verified", round(stress.verified_bytes / 2**30, 3), "GiB")
     else:
-        # stress-ng also exits with 0 when it is cut short.
-        for name in STRESSORS:
-            ran = stress.stressors.get(name)
-            if not ran or ran.seconds < 0.9 * thresholds.stress.seconds:
-                message = f"ran for {ran.seconds if ran else 0:.0f} s of {thresholds.stress.seconds}"
-                findings.add("inconclusive", message, component=f"{name} stressor")
-            else:
-                # stress-ng's manual warns that these are no benchmark, so they are not compared across nodes.
-                findings.metric(f"stress.{name}", ran.per_second, "bogo ops/s")
+        message = "stress-ng ran out of time before it read any memory back: raise stress.seconds"
+        findings.add("inconclusive", message, code="stress.incomplete", kind="untested")

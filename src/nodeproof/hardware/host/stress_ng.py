@@ -1,48 +1,43 @@
 """stress-ng: CPU, memory, disk, fork and context-switch load, with its results verified."""
 
 import re
-import shlex
 from dataclasses import dataclass
 
 from nodeproof.hardware.base import Host, Program, Tool, completed, unreadable
+from nodeproof.hardware.host import sizing
 from nodeproof.model.command import Command, Result
+from nodeproof.model.part import PartKind
 from nodeproof.model.verdict import Level
 
 STRESSORS = ("cpu", "vm", "hdd", "fork", "switch")
 
 _PROGRAM = Program("stress-ng", "install the stress-ng package")
 
-# --vm-bytes is the total, which the workers share.
+# A vm worker writes its whole share before it reads a byte, and passes if time runs out first. So there is one for
+# each CPU, with no more than it can write in a small part of the time. --vm-bytes is the total, which they share.
+# With the method `gray`, a bogo operation is 4,096 bytes read back and compared (stress-vm.c, 0.13 to 0.22).
+_MIB_A_SECOND = 20
+_OPERATION_BYTES = 4096
 _SCRIPT = r"""
-work=$NODEPROOF_SCRATCH
-if [ -n "$folder" ]; then
-    mkdir -p "$folder" && work=$(mktemp -d "$folder/nodeproof-XXXXXX") || exit 3
-    echo "$work" >"$NODEPROOF_SCRATCH/elsewhere"
-fi
-free=$(awk '/^MemAvailable:/ {print $2}' /proc/meminfo)
-group=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
-for file in "$group/memory.max" /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes; do
-    limit=$(cat "$file" 2>/dev/null)
-    case $limit in '' | *[!0-9]*) ;; *) [ $((limit / 1024)) -ge "$free" ] || free=$((limit / 1024)) ;; esac
-done
 cpus=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
-memory=$((free / 1024 * memory_share / 100))
-disk=$(($(df -Pk "$work" | awk 'NR == 2 {print $4}') / 1024 / 10))
-[ "$disk" -le "$disk_most" ] || disk=$disk_most
-[ "$disk" -ge 1 ] || { echo "no room on the disk that holds $work" >&2; exit 3; }
 few=$((cpus < 4 ? cpus : 4))
-cd "$work" || exit 3
-stress-ng --cpu "$cpus" --vm 2 --vm-bytes "${memory}M" --hdd 1 --hdd-bytes "${disk}M" --fork "$few" --switch "$few" \
+[ "$memory" -le $((cpus * seconds * pace)) ] || memory=$((cpus * seconds * pace))
+echo "nodeproof: $memory MiB to verify"
+stress-ng --cpu "$cpus" --vm "$cpus" --vm-bytes "${memory}M" --vm-method gray --vm-keep \
+    --hdd 1 --hdd-bytes "${disk}M" --fork "$few" --switch "$few" \
     --timeout "$seconds" --verify --metrics --temp-path "$work" --yaml "$NODEPROOF_SCRATCH/metrics.yaml"
 status=$?
 cat "$NODEPROOF_SCRATCH/metrics.yaml" 2>/dev/null
 exit $status
 """
-_UNDO = '[ ! -s "$NODEPROOF_SCRATCH/elsewhere" ] || rm -rf "$(cat "$NODEPROOF_SCRATCH/elsewhere")"'
 
 _FAILURE = re.compile(r"^stress-ng: (?:fail|error):.*$", re.MULTILINE)
 # How the stressors' --verify code words a wrong result. Any other failure may be the operating system's doing.
-_WRONG_RESULT = re.compile(r"[ -]cpu: (?!.*errno)|detected \d+ (?:memory|bit) error|incorrect data found")
+_WRONG_RESULT: dict[PartKind, re.Pattern[str]] = {
+    "cpu": re.compile(r"[ -]cpu: (?!.*errno)"),
+    "memory": re.compile(r"detected \d+ (?:memory|bit) error"),
+    "disk": re.compile(r"incorrect data found"),
+}
 
 
 @dataclass(frozen=True)
@@ -56,25 +51,28 @@ class Stressor:
 class StressRun:
     exit_code: int
     stressors: dict[str, Stressor]
-    wrong_results: list[str]
-    """Lines in which a stressor says that it computed or read back the wrong thing."""
+    wrong_results: dict[PartKind, list[str]]
+    """Lines in which a stressor says that it computed or read back the wrong thing, by what it was testing."""
     errors: list[str]
     """Its other failures, and warnings that it could not do its work."""
+    verified_bytes: float | None = None
+    """How much memory was written and read back. None if the output does not show it."""
+
+    def cut_short(self, seconds: float) -> dict[str, float]:
+        """The stressors that did not run for about this long, with their time. stress-ng exits with 0 all the same."""
+        ran = {name: self.stressors[name].seconds if name in self.stressors else 0 for name in STRESSORS}
+        return {name: time for name, time in ran.items() if time < 0.9 * seconds}
 
 
 def _command(host: Host) -> Command:
     stress = host.thresholds.stress
-    settings = (
-        f"seconds={stress.seconds} memory_share={stress.memory} disk_most={stress.disk} "
-        f"folder={shlex.quote(stress.folder)}"
-    )
+    by_hand = f"stress-ng --cpu 0 --vm 0 --vm-bytes 10% --vm-method gray --hdd 1 --verify --timeout {stress.seconds}"
     return Command(
-        script=_PROGRAM.require(host) + settings + _SCRIPT,
-        undo=_UNDO,
-        by_hand=f"stress-ng --cpu 0 --vm 2 --vm-bytes {stress.memory}% --hdd 1 --verify --timeout {stress.seconds}",
+        script=f"{_PROGRAM.require(host)}pace={_MIB_A_SECOND} {sizing.script(host)}{_SCRIPT}",
+        undo=sizing.UNDO,
+        by_hand=by_hand,
         seconds=stress.seconds + 5,
-        # Freeing a terabyte of memory takes a while.
-        timeout=stress.seconds + min(max(stress.seconds * 2, 20), 300),
+        timeout=sizing.timeout(host),
         needs=(_PROGRAM.need(host),),
     )
 
@@ -95,9 +93,19 @@ def parse(result: Result) -> StressRun:
     failures = [line for line in _FAILURE.findall(text) if result.exit_code or line.startswith("stress-ng: fail")]
     if not (stressors or failures):
         raise unreadable("stress-ng", result)
-    wrong = [line for line in failures if line.startswith("stress-ng: fail") and _WRONG_RESULT.search(line)]
-    starved = re.findall(r"^stress-ng: .*(?:skipping stressor|No space left|gave up trying).*$", text, re.MULTILINE)
-    return StressRun(result.exit_code, stressors, wrong, [line for line in failures if line not in wrong] + starved)
+    wrong: dict[PartKind, list[str]] = {}
+    errors = []
+    for line in failures:
+        kinds = [kind for kind, words in _WRONG_RESULT.items() if words.search(line)]
+        if kinds and line.startswith("stress-ng: fail"):
+            wrong.setdefault(kinds[0], []).append(line)
+        else:
+            errors.append(line)
+    errors += re.findall(r"^stress-ng: .*(?:skipping stressor|No space left|gave up trying).*$", text, re.MULTILINE)
+    verified = None
+    if "vm" in stressors and (planned := re.search(r"^nodeproof: (\d{1,12}) MiB to verify$", text, re.MULTILINE)):
+        verified = min(int(planned[1]) * 2**20, stressors["vm"].operations * _OPERATION_BYTES)
+    return StressRun(result.exit_code, stressors, wrong, errors, verified)
 
 
 STRESS = Tool("stress-ng", _command, parse, when="load", level=Level.BASIC, on_accelerators=False)

@@ -3,24 +3,25 @@
 import re
 
 from nodeproof.model.command import Command, Result
-from nodeproof.sim.node import MISSING_PROGRAMS, SimNode, answers, fault, hung, printed
+from nodeproof.sim.node import BARE, MISSING_PROGRAMS, VENDOR_PROGRAMS, SimNode, answers, fault, hung, printed
 
 HANG = fault("hang", "stress-ng and the GPU driver never answer", "inconclusive")
 BAD_MEMORY = fault("bad-memory", "host memory reads back wrongly under stress", "replace", level="basic")
 MISSING = fault("stress-ng-missing", "stress-ng is not installed", "inconclusive", level="basic")
 MISSING_PROGRAMS[MISSING] = "stress-ng"
+VENDOR_PROGRAMS.add("stress-ng")
 
-_RATES = {"cpu": 250_000, "vm": 180_000, "hdd": 9_000, "fork": 6_000, "switch": 1_200_000}
+_RATES = {"cpu": 250_000, "vm": 9_000_000, "hdd": 9_000, "fork": 6_000, "switch": 1_200_000}
 
 
 @answers("stress-ng")
 def stress_ng(node: SimNode, command: Command) -> Result:
     if HANG in node.faults:
         return hung(command)
-    if MISSING in node.faults:
+    if node.faults & {MISSING, BARE}:
         return printed("", exit_code=127, stderr="stress-ng was not found: install the stress-ng package\n")
     seconds = int(re.findall(r"\bseconds=(\d+)", command.script)[0])
-    report = "---\nmetrics:\n"
+    report = f"nodeproof: {192 * 20 * seconds} MiB to verify\n---\nmetrics:\n"
     for stressor, usual in _RATES.items():
         rate = node.noisy(usual, stressor)
         report += (

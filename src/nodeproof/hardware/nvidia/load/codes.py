@@ -1,7 +1,7 @@
 """What each CUresult of cuda.h means for a node. A code that is not here is `inconclusive`."""
 
 HARDWARE = {
-    214: ("gpu.ecc-uncorrectable", "an uncorrectable ECC error"),
+    214: ("gpu.ecc.uncorrectable", "an uncorrectable ECC error"),
     220: ("nvlink.uncorrectable", "an uncorrectable NVLink error"),
 }
 """The driver itself has found the hardware at fault."""

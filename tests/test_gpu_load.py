@@ -1,0 +1,187 @@
+"""The built-in GPU test: its real program on a stand-in libcuda.so.1, and simulated fleets."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from bed import cuda
+
+from nodeproof.hardware.base import Host
+from nodeproof.hardware.nvidia.load import GPU_LOAD, codes
+from nodeproof.hardware.nvidia.load.run import burn_beside
+from nodeproof.model.command import Result
+from nodeproof.model.errors import Missing, Untested
+from nodeproof.model.identity import Identity
+from nodeproof.model.target import Target
+from nodeproof.thresholds.schema import Thresholds
+from nodeproof.thresholds.sections.load import Load
+
+
+def host(seconds=0, timeout=60, gpus_of_job=()):
+    thresholds = Thresholds(load=Load(seconds=seconds, timeout=timeout))
+    return Host(
+        target=Target("n", "n", gpus=tuple(map(cuda.uuid, gpus_of_job))), identity=Identity(), thresholds=thresholds
+    )
+
+
+def printed(home, command, path=os.environ["PATH"]):
+    environment = {"HOME": str(home), "LD_LIBRARY_PATH": str(home / "lib"), "PATH": path, "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(
+        ["/bin/sh", "-c", command.script], input=command.stdin, env=environment, capture_output=True, text=True
+    )
+    return Result(exit_code=done.returncode, stdout=done.stdout, stderr=done.stderr)
+
+
+def loaded(home, *settings, gpus=3, **options):
+    cuda.equip(home, *settings, gpus=gpus)
+    return GPU_LOAD.parse(printed(home, GPU_LOAD.command(host(**options))))
+
+
+def summary(load):
+    return [(p.verdict.value, p.code, p.part.component if p.part else "") for p in load.problems]
+
+
+CASES = [
+    (["digest 1 2 -1"], "replace", "gpu.wrong-result", "GPU 1", "wrong bf16, fp32, fp64, int32 results on SM 2;"),
+    (["digest 1 2 1"], "reboot", "gpu.wrong-result", "GPU 1", "wrong bf16 results on SM 2; seen once"),
+    (["digest 1 -1 -1"], "replace", "gpu.wrong-result", "GPU 1", "SM 0, 1, 2, 3"),
+    (["digest -1 2 -1"], "inconclusive", "gpu-load.same-answer", "", "every GPU gave the same wrong answer"),
+    (["flip 2 8192 -1"], "replace", "gpu.wrong-memory", "GPU 2", "(offset 0x2000) with mask 0x00000100"),
+    (["flip 2 8192 1"], "reboot", "gpu.wrong-memory", "GPU 2", "seen once"),
+    (["corrupt-host 0 -1"], "replace", "gpu.wrong-host-copy", "GPU 0", "to the host and back"),
+    (["corrupt-peer 2 -1"], "replace", "gpu.wrong-peer-copy", "GPU 2", "several other GPUs"),
+    (["corrupt-peer -1 -1"], "replace", "gpu.wrong-peer-copy", "", "a switch that they share"),
+    (["lose-peer -1"], "inconclusive", "gpu-load.no-peer-access", "", "turn ACS off"),
+    (["blind 1"], "inconclusive", "gpu-load.canary", "GPU 1", "planted in memory, host copy, receiving"),
+    (["idle-sm 0"], "inconclusive", "gpu-load.sms", "GPU 0", "only 3 of its 4 SMs"),
+    (["held 0 60"], "inconclusive", "gpu-load.no-memory", "GPU 0", "were free to test"),
+    (["mig 1"], "inconclusive", "gpu-load.mig", "GPU 1", "-mig 0"),
+    (["mode 1 2"], "inconclusive", "gpu-load.compute-mode", "GPU 1", "nvidia-smi -c DEFAULT"),
+    (["error:cuEventSynchronize 1 214"], "reboot", "gpu.ecc.uncorrectable", "GPU 1", "CUDA_ERROR_ECC_UNCORRECTABLE"),
+    (["error:cuMemcpyPeerAsync 2 220"], "reboot", "nvlink.uncorrectable", "GPU 2", "NVLink"),
+    (["error:cuLaunchKernel 0 719"], "reboot", "gpu.cuda-error", "GPU 0", "while other GPUs went on"),
+    (["error:cuInit -1 802"], "inconclusive", "gpu-load.fabric-manager", "", "start nvidia-fabricmanager"),
+    (["crash:cuMemHostAlloc 0"], "inconclusive", "gpu-load.failed", "GPU 0", "crashed"),
+]
+
+
+@pytest.mark.parametrize(("settings", "verdict", "code", "part", "words"), CASES, ids=[c[0][0] for c in CASES])
+def test_each_fault_is_put_down_to_its_cause(tmp_path, settings, verdict, code, part, words):
+    load = loaded(tmp_path, "mib -1 1", *settings)
+
+    culprit = {(verdict, code, part)}
+    # A GPU that finds no canary also spoils the proof of those that sent to it.
+    assert {found for found in summary(load) if found[1] != "gpu-load.canary" or found[2] == part} == culprit
+    assert any(words in problem.message for problem in load.problems)
+
+
+def test_a_fault_that_comes_only_in_the_burn(tmp_path):
+    load = loaded(tmp_path, "digest 1 3 -1 2", gpus=2, seconds=1)
+
+    assert summary(load) == [("replace", "gpu.wrong-result", "GPU 1")]
+    assert load.gpus[0].figures["gpu.power"].value == 696
+
+
+@pytest.mark.parametrize("setting", ["mode -1 3", "no-peer -1", "major -1 7"])
+def test_sound_gpus_of_other_kinds_pass(tmp_path, setting):
+    load = loaded(tmp_path, setting, gpus=2)
+
+    assert load.problems == []
+    assert [gpu.examined for gpu in load.gpus] == [True, True]
+    assert ("gpu.tflops" in load.gpus[0].figures) == (setting != "major -1 7")
+
+
+def test_no_error_condemns_a_lone_gpu_but_the_hardware_errors(tmp_path):
+    cuda.equip(tmp_path, "error:cuLaunchKernel 0 123456", gpus=1)
+    text = printed(tmp_path, GPU_LOAD.command(host())).stdout
+
+    for code in (*codes.SET_UP, *codes.KERNEL_FAULTS, *codes.HARDWARE, 1, 12345):
+        (problem,) = GPU_LOAD.parse(Result(exit_code=0, stdout=text.replace("123456", str(code)))).problems
+        assert problem.verdict.value == ("reboot" if code in (214, 220) else "inconclusive")
+
+
+def test_the_same_wrong_answer_on_every_sm_of_a_lone_gpu(tmp_path):
+    assert summary(loaded(tmp_path, "digest 0 -1 -1", gpus=1)) == [("inconclusive", "gpu-load.same-answer", "")]
+
+
+def test_a_job_gets_the_short_form_on_its_own_gpus(tmp_path):
+    load = loaded(tmp_path, "digest 0 1 -1", gpus=4, seconds=600, gpus_of_job=(1, 3))
+
+    assert cuda.opened(tmp_path) == [gpu.part.index for gpu in load.gpus if gpu.examined] == [1, 3]
+    assert load.problems == []
+    assert not any(gpu.burn for gpu in load.gpus)
+
+
+def test_the_burn_beside_other_work_leaves_half_of_the_memory(tmp_path):
+    cuda.equip(tmp_path)
+    load = GPU_LOAD.parse(printed(tmp_path, burn_beside(host(), 1)))
+
+    assert load.problems == []
+    assert all(gpu.burn and gpu.memory.tested <= 4 << 20 and not gpu.sent for gpu in load.gpus)
+
+
+def test_without_its_library_it_is_missing(tmp_path):
+    with pytest.raises(Missing, match=r"libcuda\.so\.1"):
+        loaded(tmp_path, "error:cuInit -1 34")
+    with pytest.raises(Missing, match="python3"):
+        GPU_LOAD.parse(printed(tmp_path, GPU_LOAD.command(host()), path="/nonexistent"))
+
+
+def test_no_line_can_be_lost_in_silence(tmp_path):
+    cuda.equip(tmp_path)
+    lines = printed(tmp_path, GPU_LOAD.command(host(seconds=1))).stdout.splitlines(keepends=True)
+    assert GPU_LOAD.parse(Result(exit_code=0, stdout="".join(lines))).problems == []
+
+    for at, line in enumerate(lines):
+        for kept in ([*lines[:at], *lines[at + 1 :]], [*lines[:at], line[:-9]]):
+            try:
+                problems = GPU_LOAD.parse(Result(exit_code=0, stdout="".join(kept))).problems
+            except Untested:
+                continue
+            assert {problem.verdict.value for problem in problems} == {"inconclusive"}, line
+
+
+def test_it_runs_on_python_3_6(tmp_path):
+    found = [*Path.home().glob(".pyenv/versions/3.6.*/bin/python3"), shutil.which("python3.6")][0]
+    cuda.equip(tmp_path)
+    (tmp_path / "python3").symlink_to(found or pytest.skip("Python 3.6 is not installed"))
+
+    load = GPU_LOAD.parse(printed(tmp_path, GPU_LOAD.command(host(seconds=1)), path=str(tmp_path)))
+
+    assert load.problems == []
+    assert len(load.gpus[1].figures) == 7
+
+
+@pytest.mark.long
+def test_over_ssh(bed, operator):
+    planted = {
+        "sound": (),
+        "wrong": ("digest 2 1 -1",),
+        "flipped": ("flip 0 4096 -1",),
+        "slow": ("slow-peer 1", "slow-memory 2"),
+        "hung": ("hang:cuMemcpyDtoHAsync_v2 1",),
+        "old": ("error:cuModuleLoadData -1 222",),
+    }
+    for name, settings in planted.items():
+        cuda.install(bed.add(name, ""), "mib -1 1", *settings, gpus=3)
+    bed.start()
+    site = operator.write("site.toml", "[defaults]\ngpu.count = 3\nload.seconds = 1\nload.timeout = 10\n")
+
+    run = operator.run(*bed.options, "--thresholds", site, "-k", "test_gpu_load")
+
+    found = {
+        name: (node["verdict"], {(f["code"], f["component"]) for f in node["findings"] if f["check"] == "gpu_load"})
+        for name, node in run.nodes.items()
+    }
+    assert found["sound"] == ("healthy", set())
+    assert found["wrong"] == ("replace", {("gpu.wrong-result", "GPU 2")})
+    assert found["flipped"] == ("replace", {("gpu.wrong-memory", "GPU 0")})
+    assert found["slow"] == ("monitor", {("gpu.slow-peer", "GPU 1"), ("gpu.slow-memory", "GPU 2")})
+    assert found["hung"] == ("reboot", {("gpu.hung", "GPU 1")})
+    assert found["old"][0] == "inconclusive"
+    assert "release 520 or later" in run.why("old")
+    kept = {metric["component"] for metric in run.nodes["hung"]["metrics"] if metric["name"] == "gpu.power"}
+    assert kept == {"GPU 0", "GPU 2"}
+    bed.assert_clean()
