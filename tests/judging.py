@@ -7,6 +7,7 @@ from nodeproof.hardware.base import Host
 from nodeproof.model import record
 from nodeproof.model.finding import Finding
 from nodeproof.model.identity import Identity
+from nodeproof.model.part import Part
 from nodeproof.model.record import Metric, Outcome
 from nodeproof.model.target import Target
 from nodeproof.model.verdict import Verdict
@@ -40,15 +41,19 @@ def speed(value, component="", better="higher", name="speed", limit=None):
 
 
 def found(verdict, message="seen", **more):
-    return Finding(check="work", verdict=Verdict(verdict), message=message, **more)
+    kind = "untested" if verdict == "inconclusive" and "threshold" not in more else "limit"
+    return Finding(verdict=Verdict(verdict), message=message, **{"check": "work", "code": "work", "kind": kind} | more)
 
 
-def outcome(host, *results, check="work", status="ran"):
+def outcome(host, *results, check="work", status="ran", **declared):
     return Outcome(
-        test=record.Test(f"{check}[{host.name}]", check, host.name),
+        test=record.Test(f"{check}[{host.name}]", check, host.name, **declared),
         status=status,
         findings=tuple(result for result in results if isinstance(result, Finding)),
         metrics=tuple(result for result in results if isinstance(result, Metric)),
+        examined=tuple(result for result in results if isinstance(result, Part)),
+        parts=tuple(result for result in results if isinstance(result, Part) and result.serial),
+        traits=tuple(result for result in results if isinstance(result, record.Trait)),
     )
 
 

@@ -7,6 +7,8 @@ from judging import fleet, found, judged, named, outcome, speed, unhealthy
 from msgspec.structs import replace
 
 from nodeproof.fleet.judge import judge
+from nodeproof.model.record import Trait
+from nodeproof.model.verdict import Verdict
 
 
 def held(value, floor):
@@ -63,12 +65,20 @@ def test_a_really_bad_node_keeps_its_verdict_whatever_the_floor(size, floor):
         ([[found("replace", threshold="errors", measured=n, expected=0)] for n in (9, 14, 11, 17, 9000)], [4]),
         ([counted(1, component="a")] * 3 + [counted(1, component="a") + counted(1, component="b")], [3]),
         ([[found("replace", threshold="test_site.py:7")]] * 4, []),
-        ([[found("replace")]] * 4, [0, 1, 2, 3]),
+        ([[found("replace")]] * 4, []),
+        ([[found("monitor")]] * 3 + [[found("monitor"), found("replace")]], [3]),
+        ([[found("replace", kind="event")]] * 4, [0, 1, 2, 3]),
+        ([[found("replace", kind="wrong-data")]] * 2 + [[]], [0, 1]),
+        ([[found("replace", kind="wrong-data")]] * 2 + [[]] + [[found("inconclusive", "busy")]] * 13, [0, 1]),
+        ([[found("replace", kind="wrong-data")]] * 15 + [[]], list(range(15))),
+        ([[found("replace", kind="wrong-data")]] * 16, []),
         ([held(value, 399) for value in (400, 400, 400, 398)], [3]),
     ],
     ids=[
         *("alone", "one of two", "half", "fewer than the rest", "more than the rest", "faster than the rest"),
-        *("scattered", "far more errors", "a further part", "an assert", "no threshold", "a figure with no noise"),
+        *("scattered", "far more errors", "a further part", "an assert", "no threshold"),
+        *("a milder finding on all", "an event on all", "wrong data on most", "wrong data among busy nodes"),
+        *("wrong data on all but one", "wrong data on all", "a figure with no noise"),
     ],
 )
 def test_who_is_condemned(results, condemned):
@@ -123,7 +133,7 @@ def test_a_leaf_stands_for_its_racks_and_another_node_keeps_its_verdict():
 
 
 def test_an_event_on_a_whole_rack_is_said_once_and_keeps_its_verdict():
-    results = [found("reboot", f"GPU at {90 + number} C shut down") if number < 4 else [] for number in range(12)]
+    results = [found("reboot", f"on {'abcd'[n]}", code="xid.79", kind="event") if n < 4 else [] for n in range(12)]
     judgement = judged(fleet(12, rack=4), results)
 
     assert unhealthy(judgement) == named(range(4), "reboot")
@@ -142,3 +152,44 @@ def test_an_unreachable_rack_is_one_cause_for_all_of_its_checks():
 
 def test_what_every_rack_shows_is_no_rack_s_problem():
     assert judged(fleet(12, rack=4), [found("inconclusive", "stress-ng was not found")] * 12).causes == []
+
+
+def test_nodes_behind_one_barrier_have_one_cause():
+    hosts = [replace(h, unreachable="the jump host gate is down" if n < 2 else "") for n, h in enumerate(fleet(5))]
+    judgement = judged(hosts, [found("inconclusive", host.unreachable) if host.unreachable else [] for host in hosts])
+
+    [cause] = judgement.causes
+    assert (cause.nodes, "gate" in cause.message) == (("n0", "n1"), True)
+
+
+@pytest.mark.parametrize(
+    ("watts", "verdicts", "causes"),
+    [
+        ([350, 700, 700, 700], {0: "inconclusive"}, 0),
+        ([350, 700], {0: "inconclusive"}, 0),
+        ([600] * 4, dict.fromkeys(range(4), "monitor"), 1),
+        ([600, 600, 600, 200], {0: "monitor", 1: "monitor", 2: "monitor", 3: "inconclusive"}, 1),
+        ([350], {0: "monitor"}, 0),
+    ],
+)
+def test_a_setting_counts_against_the_node_that_differs(watts, verdicts, causes):
+    results = [found("inconclusive", kind="setting", measured=float(w), expected=700) if w < 700 else [] for w in watts]
+    judgement = judged(fleet(len(watts)), results)
+
+    assert unhealthy(judgement) == {f"n{number}": verdict for number, verdict in verdicts.items()}
+    assert len(judgement.causes) == causes
+
+
+@pytest.mark.parametrize(
+    ("values", "least", "verdicts"),
+    [
+        ("4 4 4 2", False, {"n3": "reboot"}),
+        ("4 4 2 2", False, named(range(4), "monitor")),
+        ("4 4 4 8", True, {}),
+        ("4 4 4 2", True, {"n3": "reboot"}),
+        ("4 2", True, {"n1": "inconclusive"}),
+    ],
+)
+def test_a_value_is_held_against_most_like_nodes(values, least, verdicts):
+    traits = [Trait(code="c", what="it", value=value, verdict=Verdict.REBOOT, least=least) for value in values.split()]
+    assert unhealthy(judged(fleet(len(traits)), traits)) == verdicts

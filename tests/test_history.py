@@ -3,34 +3,33 @@
 import sqlite3
 
 import pytest
+from judging import fleet, found, outcome, speed
+from msgspec.structs import replace
 
-from nodeproof.fleet.recurrence import reconsider
-from nodeproof.model.finding import Finding
+from nodeproof.fleet.judge import Past, judge
+from nodeproof.model import migration
+from nodeproof.model.identity import Identity
 from nodeproof.model.part import Part
-from nodeproof.model.record import Metric, NodeRecord, PastRecord
-from nodeproof.model.verdict import Verdict
+from nodeproof.model.record import PastRecord
 
 DAY = 86400
 NOW = 1000 * DAY
 
 
-def node(boot, fault="", *, verdict="reboot", instance="i-1", serial="1650001", speed=100, name="n1"):
-    findings = (Finding(check="xid", verdict=Verdict(verdict), component="GPU 0", message=fault),) if fault else ()
-    state = verdict if fault else "healthy"
-    return NodeRecord(
-        name=name,
-        verdict=Verdict(state),
-        accepted=not fault,
-        instance_type="p5.48xlarge",
-        instance_id=instance,
-        boot_id=boot,
-        groups=(),
-        versions={},
-        checks={"xid": state},
-        findings=findings,
-        metrics=(Metric(name="speed", value=speed, unit="GB/s", better="higher"),),
-        parts=(Part("GPU 0", serial),),
-    )
+def node(boot, fault="", *, verdict="reboot", instance="i-1", serial="1650001", figure=100):
+    """A host, and what its one check found."""
+    host = replace(fleet(1)[0], identity=Identity(boot_id=boot, instance_id=instance))
+    code = fault.partition(",")[0].lower().replace(" ", ".")
+    faults = [found(verdict, fault, check="xid", code=code, component="GPU 0")] if fault else []
+    return [host], [outcome(host, *faults, speed(figure), Part("GPU 0", serial), check="xid")]
+
+
+def reworded(record):
+    return replace(record, findings=tuple(replace(finding, message="other words") for finding in record.findings))
+
+
+def without_codes(record):
+    return migration.of_node(replace(record, findings=tuple(replace(f, code="") for f in record.findings)))
 
 
 CASES = {
@@ -47,16 +46,18 @@ CASES = {
         "monitor",
         "no new board",
     ),
-    "a fallen figure": ({1: node("a")}, node("b", speed=80), "monitor", "from 100 to 80 GB/s"),
-    "noise": ({1: node("a")}, node("b", speed=95), "healthy", ""),
+    "a fallen figure": ({1: node("a")}, node("b", figure=80), "monitor", "from 100 to 80 GB/s"),
+    "noise": ({1: node("a")}, node("b", figure=95), "healthy", ""),
 }
 
 
+@pytest.mark.parametrize("stored", [reworded, without_codes])
 @pytest.mark.parametrize(("past", "present", "verdict", "words"), CASES.values(), ids=CASES)
-def test_rules(past, present, verdict, words):
-    sightings = [PastRecord(f"run{age}", NOW - age * DAY, seen) for age, seen in past.items()]
+def test_rules(past, present, verdict, words, stored):
+    records = {age: stored(judge(*seen, final=True).nodes[0]) for age, seen in past.items()}
+    history = [PastRecord(f"run{age}", NOW - age * DAY, record) for age, record in records.items()]
 
-    (judged,), _ = reconsider([present], [], {"n1": sightings}, NOW)
+    (judged,) = judge(*present, final=True, past=Past(history={"n0": history}, now=NOW)).nodes
 
     assert judged.verdict == verdict
     assert words in " ".join(finding.message for finding in judged.findings)

@@ -160,3 +160,70 @@ def test_checks_adds_to_the_built_in_ones_even_under_the_same_file_name(operator
 
     assert {"ours", "reachable"} <= run.nodes["sim-0001"]["checks"].keys()
     assert run.record["run"]["narrowed"] == ""
+
+
+def test_a_check_cannot_fail_in_silence(operator):
+    checks = """
+import threading, pytest, nodeproof
+pytestmark = pytest.mark.on_failure("replace")
+def test_false(node): return False
+def test_true(node): return True
+def test_thread(node):
+    def look(): assert node.name == "another"
+    thread = threading.Thread(target=look)
+    thread.start(), thread.join()
+async def test_async(node): pass
+@pytest.mark.xfail(reason="known")
+def test_xfail(node): assert False, "the fan is stuck"
+def test_skip(node): pytest.skip("no time")
+def test_not_applicable(node): raise nodeproof.NotApplicable("it has no such thing")
+@pytest.mark.examines("gpu")
+def test_half(node, findings): findings.examined(*(nodeproof.Part(f"GPU {n}", kind="gpu", index=n) for n in range(7)))
+"""
+    operator.write("site/test_site.py", checks)
+    operator.write("site/test_bmc.py", 'import pytest\npytest.importorskip("no_such_library")\ndef test_it(node): pass')
+
+    node = operator.run("--nodes=sim:p5.48xlarge:1", "site").nodes["sim-0001"]
+
+    assert node["checks"] == {
+        **dict.fromkeys(["false", "thread", "async", "half"], "inconclusive"),
+        **dict.fromkeys(["skip", "not_applicable", "bmc"], "skipped"),
+        "true": "healthy",
+        "xfail": "monitor",
+    }
+    assert {gap["check"] for gap in node["untested"]} == {"false", "thread", "async", "half", "skip", "bmc"}
+    assert "the fan is stuck" in json.dumps(node["findings"])
+
+
+def test_a_folder_with_no_checks_is_refused(operator):
+    operator.write("site/bmc.py", "def test_it(node): assert False")
+
+    run = operator.run("--nodes=sim:g5.xlarge:1", "--checks=site", "--level=passive")
+
+    assert run.status == 4
+    assert "no check is in site" in run.output
+
+
+def test_a_finding_that_every_node_has_is_one_cause(operator):
+    check = 'def test_limit(node, findings): findings.add("replace", f"{node.name} is wrong")'
+
+    run = operator.run("--nodes=sim:p5.48xlarge:4", operator.write("test_site.py", check))
+
+    assert (set(run.verdicts.values()), len(run.record["causes"])) == ({"inconclusive"}, 1)
+
+
+def test_a_command_may_fall_back_on_another(operator):
+    checks = """
+import pytest
+@pytest.mark.on_failure("replace")
+def test_fallback(node): assert "fault" not in node.run("no-such-tool sel || echo fault").stdout
+def test_counted(node): assert node.run("no-such-tool sel | wc -l").stdout
+def test_silenced(node): assert not node.run("no-such-tool sel || true").stdout
+"""
+    run = operator.run("--nodes=local", "--history=none", operator.write("test_site.py", checks))
+
+    assert run.nodes["local"]["checks"] == {
+        "fallback": "replace",
+        "counted": "inconclusive",
+        "silenced": "inconclusive",
+    }

@@ -72,7 +72,8 @@ def _among_like_nodes(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iter
         if not faults or any(finding.kind != "untested" for finding in faults):
             measured[hosts[node].kind, check].append(outcome)
         for f in faults:
-            found[hosts[node].kind, check, f.kind, f.code, f.threshold][node].append(f)
+            # With no threshold to go by, findings of different weight are different faults.
+            found[hosts[node].kind, check, f.kind, f.code, f.threshold or f.verdict.value][node].append(f)
     for (like, check, kind, _, _), misses in found.items():
         if kind == "limit":
             yield from _shared_misses(hosts, misses, measured[like, check], like)
