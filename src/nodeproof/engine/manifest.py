@@ -36,8 +36,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     options: dict[str, Any]
     """By pytest's name for each."""
     thresholds: str
-    """The text of the site's file."""
+    """The text of the site's file, with its secrets redacted."""
     thresholds_name: str
+    redacted_stamp: str = ""
+    """If a secret was redacted: the stamp of the whole text."""
+    redacted_file: str = ""
+    """Where the whole text was read from."""
     paths: list[str]
     targets: list[Target]
     inherited: Inherited
@@ -48,7 +52,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def all_thresholds(self) -> dict[str, str]:
         """By stamp. A run from before there were stamps has evidence with none."""
         earlier = {"": self.thresholds} if self.earlier_thresholds is None else self.earlier_thresholds
-        return earlier | {stamp_of(self.thresholds): self.thresholds}
+        return earlier | {self.redacted_stamp or stamp_of(self.thresholds): self.thresholds}
 
 
 def stamp_of(thresholds: str) -> str:

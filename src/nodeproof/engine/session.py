@@ -204,7 +204,7 @@ class Session:
     def _is_current(self, command: Command, result: Result) -> bool:
         """Our own commands change from release to release, and parsers read their old output. A site's must match."""
         if command.key.startswith(SITE_KEY) and not result.failure:
-            return result.command == redacted_text(command.script)
+            return redacted_text(result.command) == redacted_text(command.script)  # Older runs redacted less.
         return result.thresholds not in self._outdated.get(command.key, ())
 
     def _load(self, host: Host, command: Command) -> Result:

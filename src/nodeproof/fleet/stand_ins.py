@@ -1,6 +1,6 @@
 """The rule for a missing tool: when a built-in test may stand in for a vendor's, and the other way round."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -76,12 +76,17 @@ def foresee(hosts: Mapping[str, Host], plan: Plan) -> None:
         if (test.tool or test.stands_in_for) and not (test.node and hosts[test.node].unreachable)
     ]
     excused = {outcome.test.id: outcome for outcome in apply(hosts, expected, ()) if outcome.status == "skipped"}
+    like = Counter(host.kind for host in hosts.values() if not host.unreachable)
+    lacked_by = Counter((hosts[lack.node].kind, lack.need.what) for lack in plan.lacks)
     for lack in plan.lacks:
+        kind = hosts[lack.node].kind
         text = f"missing {lack.need.what}: {lack.need.fix}"
         if all(test.id in excused for test in lack.tests):
             checks = ", ".join(excused[lack.tests[0].id].stood_in)
             instead = f"the built-in {checks}" if checks else " and ".join(lack.tests[0].stands_in_for)
             lines, text = plan.stand_ins, f"missing {lack.need.what}, so {instead} will stand in"
+        elif lack.need.stand_in and lacked_by[kind, lack.need.what] >= like[kind]:
+            lines, text = plan.stand_ins, f"missing {lack.need.what}, so {lack.need.stand_in} will stand in"
         else:
             lines = plan.obstacles
         if text not in lines.setdefault(lack.node, []):

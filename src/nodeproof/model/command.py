@@ -17,6 +17,8 @@ class Need(Struct, frozen=True):
     test: str
     """Shell code that succeeds where the need is met."""
     fix: str = ""
+    stand_in: str = ""
+    """What its check uses instead, if no like node meets it."""
 
 
 class Command(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodeproof.clients import aws
-from nodeproof.engine.manifest import Inherited
+from nodeproof.engine.manifest import Inherited, stamp_of
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines, SavedRun, Simulation, Source
 from nodeproof.fleet import stand_ins, waivers
@@ -82,6 +82,7 @@ def read(
     now = time.time()
     earlier_thresholds = earlier.asked.all_thresholds if earlier else {}
     changed = {stamp: text for stamp, text in earlier_thresholds.items() if text != site_thresholds}
+    changed.pop(stamp_of(site_thresholds), None)  # It differs only by its redacted secrets.
     run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{secrets.token_hex(3)}"
     return Settings(
         run_id=earlier.asked.id if earlier and earlier.use == "resume" else run_id,

@@ -180,7 +180,7 @@ class Controller:
         """The nodes wait meanwhile, so it may take only a small share of the time."""
         if self._files and (began := time.monotonic()) >= self._next_report:
             try:
-                self._files.write(self._judge())
+                self._files.write_interim(self._judge())
             except OSError as error:
                 self._coordinator.fail(f"cannot write the reports: {error}")
             self._next_report = began + _REPORT_SPACING * (time.monotonic() - began)

@@ -1,5 +1,7 @@
 """A run that builds on an earlier one: `--resume`, `--retest` and `nodeproof rejudge`."""
 
+import contextlib
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +14,7 @@ from nodeproof.engine.manifest import Inherited, Manifest
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput
 from nodeproof.model.target import Target
-from nodeproof.model.text import user_path
+from nodeproof.model.text import printable, read_settings, user_path
 from nodeproof.plugin import selection
 from nodeproof.reports import results
 from nodeproof.transport.pods import options as pod_options
@@ -63,7 +65,24 @@ class Earlier:
         for name in _KEPT if earlier.nodes_given else (*_NODES, *_KEPT):
             if name in asked.options and (not getattr(option, name) or (rejudged and name == "nodes")):
                 setattr(option, name, asked.options[name])
+        if asked.redacted_stamp and option.thresholds is None:
+            option.thresholds = earlier._whole_thresholds()
         return earlier
+
+    def _whole_thresholds(self) -> str | None:
+        """The file that has the secrets which the run's own copy lacks. No node may be sent a mask in their place."""
+        asked = self.asked
+        with contextlib.suppress(BadInput):
+            if manifest.stamp_of(read_settings(Path(asked.redacted_file), "the thresholds")) == asked.redacted_stamp:
+                return asked.redacted_file
+        problem = printable(
+            f"the run's thresholds hold a secret that was not saved, and {asked.redacted_file or 'their file'} "
+            "has changed or gone: give --thresholds FILE"
+        )
+        if self.use != "rejudge":
+            raise BadInput(problem)
+        print(f"WARNING: {problem} if a check reads the secret", file=sys.stderr)
+        return None
 
     @property
     def paths(self) -> list[str]:
