@@ -12,7 +12,7 @@ from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.text import printable
 
 # Each is the function of that name in the module of that name, imported only when it is used.
-_COMMANDS = ("run", "explain", "rejudge", "history", "baseline", "recover", "prolog", "watch", "sim")
+_COMMANDS = ("run", "explain", "rejudge", "diff", "history", "baseline", "recover", "prolog", "watch", "sim")
 
 
 class _Commands(click.Group):

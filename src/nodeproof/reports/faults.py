@@ -16,7 +16,7 @@ Facts = list[tuple[str, str]]
 UNREACHABLE = "node.unreachable"
 _MISSING_TOOL = "missing."
 _NOUNS = {"gpu": "GPU", "nvswitch": "NVSwitch", "efa": "EFA device", "neuron": "Neuron device", "cpu": "CPU"}
-_CABLED = ("port", "cable")
+CABLED = ("port", "cable")
 
 
 class Fault(Struct, frozen=True):
@@ -107,7 +107,7 @@ def action(node: NodeRecord, finding: Finding, where: str) -> str:
         if part and _is_missing(finding):
             return f"Reboot {where}, and reseat or replace {what} if it stays missing"
         return f"Reboot {where} to recover {what}" if part else f"Reboot {where}"
-    cabled = part and part.kind in _CABLED
+    cabled = part and part.kind in CABLED
     if finding.verdict == Verdict.REPLACE:
         if cabled:
             return f"Reseat or replace the cable at {what} on {where}"
@@ -163,7 +163,7 @@ def _name(finding: Finding, part: Part | None) -> str:
     """Such as "GPU 3" or "card mlx5_3"."""
     if not part:
         return finding.component
-    noun = "" if part.kind in _CABLED else _NOUNS.get(part.kind, part.kind)
+    noun = "" if part.kind in CABLED else _NOUNS.get(part.kind, part.kind)
     named = not noun or noun.split()[0].lower() in part.component.lower()
     name = part.component if named else f"{noun} {part.component}".strip()
     return f"{name} at {part.pci}" if _is_missing(finding) and part.pci not in name else name
@@ -172,7 +172,7 @@ def _name(finding: Finding, part: Part | None) -> str:
 def _part_facts(finding: Finding, part: Part | None) -> Facts:
     if not part:
         return []
-    networked = part.kind in (*_CABLED, "card", "efa")
+    networked = part.kind in (*CABLED, "card", "efa")
     return [
         ("Missing part" if _is_missing(finding) else "Part", part.component),
         ("Part model", part.model),
