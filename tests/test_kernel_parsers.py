@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from running import CORPUS, corpus
 
 from nodeproof.hardware.host import disks
-from nodeproof.hardware.kernel import codes, machine, storage, xid
+from nodeproof.hardware.kernel import codes, find_events, lookup_xid, machine
 from nodeproof.hardware.kernel.log import KERNEL_LOG, parse, recognise
+from nodeproof.hardware.kernel.scan import Scan
 from nodeproof.inventory import pasted
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
@@ -29,27 +30,36 @@ def read(*lines):
     return parse(Result(stdout="\n".join(lines) + "\n"))
 
 
+def number(event):
+    return int(event.code.partition(".")[2])
+
+
+def numbered(log, topic="gpu"):
+    events = find_events(log, Thresholds(), topic)
+    return [event for event in events if "Xid " in event.kind.meaning and event.code != "xid.unreadable"]
+
+
 def xids(log):
-    return [event.code for event in xid.find(log, Thresholds())]
+    return [number(event) for event in numbered(log)]
 
 
 def facts_of(log):
-    found, sxids = xid.find(log, Thresholds()), xid.find_sxids(log, Thresholds())
-    actions = [event for event in found if event.code == 154]
-    aer = {machine.PCIE_CORRECTED: "corrected", machine.PCIE_FATAL: "fatal"}
-    edac = {machine.CORRECTED: "CE", machine.UNCORRECTED: "UE"}
+    found, sxids, every = numbered(log), numbered(log, "nvswitch"), find_events(log, Thresholds())
+    actions = [event for event in found if event.code == "xid.154"]
+    aer = {"pcie.corrected": "corrected", "pcie.fatal": "fatal"}
+    edac = {"host.error.corrected": "CE", "host.error.uncorrected": "UE"}
     return {
-        "xids": sorted({event.code for event in found}),
+        "xids": sorted(set(map(number, found))),
         "xid_lines": sum(event.count for event in found),
-        "xid_pci": sorted({event.part.removesuffix(".0") for event in found}),
-        "sxids": sorted({event.code for event in sxids}),
-        "fatal_sxids": sorted({event.code for event in sxids if event.verdict.condemns}),
-        "fallen_off": sorted({event.part for event in found + xid.find_uncoded(log) if event.kind == xid.FALLEN_OFF}),
-        "recovery_action": actions and actions[-1].kind.partition(" is now ")[2],
-        "aer": sorted({aer[event.kind] for event in machine.pcie_errors(log)}),
-        "edac": sorted({edac[event.kind] for event in machine.machine_checks(log)}),
-        "nvme_errors": sorted({event.part for event in storage.disk_errors(log)}),
-        "others": storage.file_system_errors(log) + machine.stalls(log),
+        "xid_pci": sorted({event.part.pci.removesuffix(".0") for event in found}),
+        "sxids": sorted(set(map(number, sxids))),
+        "fatal_sxids": sorted({number(event) for event in sxids if event.verdict.condemns}),
+        "fallen_off": sorted({event.part.pci for event in every if event.code == "xid.79"}),
+        "recovery_action": actions and actions[-1].kind.meaning.partition(" is now ")[2],
+        "aer": sorted({aer[event.code] for event in find_events(log, Thresholds(), "pcie")}),
+        "edac": sorted({edac[event.code] for event in find_events(log, Thresholds(), "machine")}),
+        "nvme_errors": sorted({event.part.component for event in every if event.code.startswith("disk.")}),
+        "others": [event for event in every if event.code.startswith(("filesystem.", "kernel.", "driver."))],
     }
 
 
@@ -61,7 +71,7 @@ def test_the_corpus_gives_its_indexed_facts(case):
 
 
 def test_of_the_whole_corpus_only_kernel_logs_are_recognised():
-    files = [path for path in CORPUS.glob("*/*") if path.is_file() and path.name != "index.toml"]
+    files = [path for path in CORPUS.glob("*/*") if path.name != "index.toml" and path.parent.name != "field"]
     if not files:
         pytest.skip("the corpus of captured output is not here")
     recognised = {path for path in files if recognise(pasted.read(str(path)))}
@@ -123,9 +133,11 @@ def syslog(minute, text):
     ],
     ids=["boot line", "journal's marker", "uptime falls back", "newest first"],
 )
-def test_only_the_last_boot_counts(lines):
-    log = read(*lines)
-    assert (xids(log), log.earlier_boots) == ([13], 1)
+def test_each_boot_is_judged_apart(lines):
+    scan = Scan()
+    scan.feed("\n".join(lines))
+    assert [xids(log) for log in scan.boots()] == [[79], [13]]
+    assert xids(read(*lines)) == [13]
 
 
 def test_what_other_programs_say_is_neither_a_boot_nor_an_xid():
@@ -149,12 +161,12 @@ def test_an_acknowledgement_spares_only_what_is_provably_older():
         left(live, "2026-03-04T14:00:00")
 
 
-def test_every_code_in_use_up_to_172_is_in_the_table():
+def test_every_code_in_use_up_to_176_is_in_the_table():
     unused = {*range(1, 8), 9, 10, 12, *range(14, 25), *range(26, 31), *range(33, 37), 42, 47, *range(49, 54)}
     unused |= {*range(55, 60), 61, 65, 73, 81, 87, 90, 91, 108, *range(111, 119), *range(122, 126), 138}
-    assert set(codes.XIDS) == set(range(1, 173)) - unused
-    assert xid.lookup(13, Thresholds(kernel=Kernel(xid={"13": "replace"}))).verdict == "replace"
-    assert xid.lookup(999, Thresholds()).verdict == "monitor"
+    assert set(codes.XIDS) == set(range(1, 177)) - unused
+    assert lookup_xid(13, Thresholds(kernel=Kernel(xid={"13": "replace"}))).verdict == "replace"
+    assert lookup_xid(999, Thresholds()).verdict == "monitor"
 
 
 def test_the_node_sends_the_newest_of_a_flood_and_the_journal_fills_in_the_start(tmp_path):
@@ -172,7 +184,7 @@ def test_the_node_sends_the_newest_of_a_flood_and_the_journal_fills_in_the_start
     log = parse(Result(exit_code=done.returncode, stdout=done.stdout))
 
     assert log.whole
-    assert [(e.code, e.count, e.entries.last.uptime) for e in xid.find(log, Thresholds())] == [
+    assert [(number(e), e.count, e.entries.last.uptime) for e in numbered(log)] == [
         (79, 1, 50),
         (13, 1000, 3099),
     ]
@@ -209,11 +221,8 @@ def damaged(draw, text):
 def test_no_damage_crashes_a_kernel_log_parser(text):
     assert recognise(text) in (True, False)
     with contextlib.suppress(Untested):
-        log = parse(Result(stdout=text)).unacknowledged(Thresholds(kernel=Kernel(acknowledged=datetime(2020, 1, 1))))
-        events = xid.find(log, Thresholds()) + xid.find_sxids(log, Thresholds()) + xid.find_uncoded(log)
-        for find in (machine.machine_checks, machine.pcie_errors, storage.disk_errors, storage.file_system_errors):
-            events += find(log)
-        assert all(event.tally(log) and event.lines for event in events)
+        thresholds = Thresholds(kernel=Kernel(acknowledged=datetime(2020, 1, 1)))
+        assert all(event.message and event.lines for event in find_events(parse(Result(stdout=text)), thresholds))
 
 
 @pytest.mark.parametrize(
@@ -229,7 +238,7 @@ def test_only_a_vendors_record_at_boot_is_taken_for_an_old_one(uptime, section, 
 def test_a_log_cut_anywhere_in_an_xid_line_never_looks_clean():
     for end in range(len("NVRM: Xid"), len(XID79)):
         log = read(f"[    0.000000] {BOOT}", f"[    5.000000] {XID79[:end]}")
-        assert xids(log) == [79] or [event.kind for event in xid.find_uncoded(log)] == [xid.GARBLED]
+        assert [event.code for event in find_events(log, Thresholds())] in (["xid.79"], ["xid.unreadable"])
 
 
 @given(damaged(MOUNTS))

@@ -3,13 +3,10 @@
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node, Thresholds, Verdict
-from nodeproof.hardware.kernel import network
-from nodeproof.hardware.kernel.log import KERNEL_LOG, KernelLog
-from nodeproof.hardware.rdma.facts import Port
-from nodeproof.hardware.rdma.rails import rails_of
-from nodeproof.hardware.rdma.sysfs import PORTS
-from nodeproof.model.text import counted
+from nodeproof import Findings, Node, Part, Thresholds, Verdict
+from nodeproof.hardware import counted
+from nodeproof.hardware.kernel import KERNEL_LOG, Event, KernelLog, find_events, find_links
+from nodeproof.hardware.rdma import PORTS, Port, Ports, rails_of
 
 kernel_log = nodeproof.probe(KERNEL_LOG)
 log_after_load = nodeproof.probe(KERNEL_LOG.after_load())
@@ -19,106 +16,134 @@ log_after_load = nodeproof.probe(KERNEL_LOG.after_load())
 def test_efa_log(kernel_log: KernelLog, thresholds: Thresholds, findings: Findings) -> None:
     """No EFA device has stopped answering its driver in this boot. A refused command is no fault.
 
-    Verdicts: `reboot` when a command timed out or the admin queue was closed; `monitor` when a device failed to start
+    Thresholds: `kernel.acknowledged`
     Run against: reconstructed output, simulation
+    Codes:
+        efa.command-timeout (reboot): The device did not answer a command.
+        efa.given-up (reboot): The driver closed the device's command queue.
+        efa.not-started (monitor): The device failed to start.
+        efa.unknown-error (monitor): The driver logged another error. Read the quoted line.
     """
-    report(network.efa_events(kernel_log.unacknowledged(thresholds)), findings)
+    report(find_events(kernel_log, thresholds, "efa"), findings)
 
 
 @pytest.mark.efa
-def test_efa_log_after_load(kernel_log: KernelLog, log_after_load: KernelLog, findings: Findings) -> None:
-    """No EFA device stopped answering its driver during the load.
+def test_efa_log_after_load(
+    kernel_log: KernelLog, log_after_load: KernelLog, thresholds: Thresholds, findings: Findings
+) -> None:
+    """No EFA device stopped answering its driver during the load. The codes are those of `efa_log`.
 
-    Verdicts: as `efa_log`
     Run against: simulation
     """
-    report(network.efa_events(log_after_load.since(kernel_log)), findings)
+    report(find_events(log_after_load.since(kernel_log), thresholds, "efa"), findings)
 
 
 def test_ena_resets(kernel_log: KernelLog, thresholds: Thresholds, findings: Findings) -> None:
     """The ordinary network card of an EC2 instance has not had to reset itself in this boot.
 
-    Verdicts: `reboot` when a reset failed; `monitor` when it was reset
+    Thresholds: `kernel.acknowledged`
     Run against: reconstructed output, simulation
+    Codes:
+        ena.dead (reboot): The card could not be reset.
+        ena.reset (monitor): The card stalled and was reset.
+        ena.silent (monitor): The card missed its heartbeat.
+        ena.unknown-error (monitor): The driver logged another error. Read the quoted line.
     """
-    report(network.ena_events(kernel_log.unacknowledged(thresholds)), findings)
+    report(find_events(kernel_log, thresholds, "ena"), findings)
 
 
 @pytest.mark.infiniband
 def test_ib_errors(kernel_log: KernelLog, thresholds: Thresholds, findings: Findings) -> None:
     """No ConnectX card has reported a fault in this boot, and each has the PCIe link that it is built for.
 
-    Verdicts: `reboot` when firmware stopped answering or reported a fatal error; `monitor` for failed requests, heat,
-        cable errors and a narrow or slow PCIe link
+    Thresholds: `kernel.acknowledged`
     Run against: reconstructed output, simulation
+    Codes:
+        card.firmware-hung (reboot): The card's firmware stopped answering.
+        card.command-timeout (reboot): A firmware command timed out.
+        card.fatal-error (reboot): The card reported a fatal error.
+        card.not-started (monitor): The card failed to start.
+        card.hot (monitor): The card or its transceiver is too hot. Check the cooling.
+        card.firmware-issue (monitor): The firmware reported a health issue.
+        card.cable-error (monitor): The cable or its transceiver reported an error. Reseat it.
+        card.queue-stalled (monitor): A transmit queue stalled.
+        card.request-failed (monitor): An RDMA request failed, often by a job's bug.
+        card.narrow-at-boot (monitor): The card's PCIe link trained narrow or slow. Reseat the card.
+        card.unknown-error (monitor): The driver logged another error. Read the quoted line.
     """
-    log = kernel_log.unacknowledged(thresholds)
-    report(network.mellanox_events(log), findings)
-    slots = network.slots(log)
-    for slot in slots:
-        like = [other.available for other in slots if other.capable == slot.capable]
-        by_design = len(like) > 2 and max(like) == slot.available
-        if slot.bottleneck and not by_design:
-            message = f"PCIe gives it {slot.available:.0f} of {slot.capable:.0f} Gb/s, over a {slot.bottleneck} link"
-            findings.add("monitor", message, component=slot.device, evidence=[slot.entry.line])
+    report(find_events(kernel_log, thresholds, "infiniband"), findings)
 
 
 @pytest.mark.infiniband
-def test_ib_errors_after_load(kernel_log: KernelLog, log_after_load: KernelLog, findings: Findings) -> None:
-    """No ConnectX card reported a fault during the load.
+def test_ib_errors_after_load(
+    kernel_log: KernelLog, log_after_load: KernelLog, thresholds: Thresholds, findings: Findings
+) -> None:
+    """No ConnectX card reported a fault during the load. The codes are those of `ib_errors`.
 
-    Verdicts: as `ib_errors`
     Run against: simulation
     """
-    report(network.mellanox_events(log_after_load.since(kernel_log)), findings)
+    report(find_events(log_after_load.since(kernel_log), thresholds, "infiniband"), findings)
 
 
 @pytest.mark.infiniband
 def test_ib_link_state(node: Node, kernel_log: KernelLog, findings: Findings) -> None:
     """No link of the compute fabric has dropped since the node came up. Messages at boot do not count.
 
-    Verdicts: `reboot` when a link flapped repeatedly in the last day, or a saved log ends with it down; `monitor`
-        when it dropped and came back
-    Thresholds: `ib.flaps`
+    Thresholds: `ib.flaps`, `kernel.acknowledged`
     Run against: reconstructed output, simulation
+    Codes:
+        port.link-drops (reboot): A link dropped again and again in the last day, or a saved log ends with it down.
+            `monitor` if it dropped and came back. Check the cable and the switch's port.
     """
     log, limit = kernel_log.unacknowledged(node.thresholds), node.thresholds.ib.flaps
-    for link in network.links(log):
-        if not link.drops:
-            continue
+    dropped = [link for link in find_links(log) if link.drops]
+    ports = ports_now(node, log) if dropped else None
+    for link in dropped:
         recent = link.drops_in_last_day
-        # A live node's ports say for themselves whether they are down now, and `ib_ports` judges that.
-        stays_down = link.left_down and node.host.from_file
-        verdict = Verdict.REBOOT if recent >= limit or stays_down else Verdict.MONITOR
+        # Where the ports say for themselves whether they are down now, `ib_ports` judges that.
+        verdict = Verdict.REBOOT if recent >= limit or (link.left_down and not ports) else Verdict.MONITOR
         message = f"its link dropped {counted(link.drops, 'time')}, {recent} in the last day"
-        message += ", and did not come back" * link.left_down + "; the cable or the switch may be the cause"
-        if not node.host.from_file and not is_rail(link.device, node):
+        message += ", and did not come back" if link.left_down else ""
+        message += "; the cable or the switch may be the cause"
+        if ports and not is_rail(link.device, ports, node.thresholds):
             verdict = Verdict.MONITOR if recent >= limit else Verdict.HEALTHY
             message += "; it is not in the compute fabric"
         findings.add(
             verdict,
             message,
-            component=link.device,
+            code="port.link-drops",
+            part=Part(link.device, pci=link.device if ":" in link.device else "", kind="port"),
             evidence=link.changes.lines,
+            time=log.date(link.changes.last),
             threshold="ib.flaps",
             measured=recent,
             expected=limit,
         )
 
 
-def is_rail(device: str, node: Node) -> bool:
+def ports_now(node: Node, log: KernelLog) -> Ports | None:
+    """A log with no time of reading is judged as it ends, whatever the ports have done since."""
+    return None if log.uptime is None else node.gather(PORTS)
+
+
+def is_rail(device: str, ports: Ports, thresholds: Thresholds) -> bool:
     """A device that is no longer listed is taken for a rail, if the node has any."""
 
-    def among(ports: list[Port]) -> bool:
-        return any(device in (port.pci, port.device) for port in ports)
+    def among(some: list[Port]) -> bool:
+        return any(device in (port.pci, port.device) for port in some)
 
-    ports = node.gather(PORTS)
-    rails = rails_of(ports, node.thresholds.ib)
+    rails = rails_of(ports, thresholds.ib)
     return among(rails) or (bool(rails) and not among(ports.ib))
 
 
-def report(events: list[network.Event], findings: Findings) -> None:
+def report(events: list[Event], findings: Findings) -> None:
     for event in events:
-        if event.kind.verdict != Verdict.HEALTHY:
-            message = f"{event.kind.meaning} ({counted(len(event.entries), 'message')})"
-            findings.add(event.kind.verdict, message, component=event.device, evidence=event.entries.lines)
+        findings.add(
+            event.verdict,
+            event.message,
+            code=event.code,
+            kind="event",
+            part=event.part,
+            evidence=event.lines,
+            time=event.time,
+        )

@@ -1,7 +1,7 @@
 """Finds any of many plain words in a large text, about as fast as grep."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
@@ -20,13 +20,17 @@ class Words:
     def any_in(self, text: str) -> bool:
         return bool(self._automaton.find_matches_as_indexes(_bytes(text)))
 
-    def lines_in(self, text: str) -> Iterator[str]:
-        """Each line that holds one of the words, with its newline."""
-        data, end = _bytes(text), 0
-        for _, position, _ in self._automaton.find_matches_as_indexes(data):
+    def lines_in(self, text: str) -> list[str]:
+        """Each line that holds one of the words, without its newline."""
+        data = _bytes(text)
+        matches = self._automaton.find_matches_as_indexes(data)
+        lines, end = [], 0
+        for _, position, _ in matches:
             if position >= end:
-                start, end = data.rfind(b"\n", 0, position) + 1, data.find(b"\n", position) + 1 or len(data)
-                yield data[start:end].decode(errors="surrogatepass")
+                end = data.find(b"\n", position)
+                end = len(data) if end < 0 else end
+                lines.append(data[data.rfind(b"\n", 0, position) + 1 : end])
+        return b"\n".join(lines).decode(errors="surrogatepass").split("\n") if lines else []
 
 
 _last = ("", b"")

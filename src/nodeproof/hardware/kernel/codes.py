@@ -2,12 +2,14 @@
 
 Xids follow the first action in NVIDIA's Xid catalog of October 2025: a reset or restart is `reboot`, and an error
 that ends only the job is `monitor`. SXids follow the classes in NVIDIA's Fabric Manager guide.
+The catalog ends at 172. Later codes are judged by their names in the driver's nverror.h.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodeproof.model.verdict import Verdict
+from nodeproof.thresholds.schema import Thresholds
 
 
 class Code(NamedTuple):
@@ -65,6 +67,9 @@ XIDS = {
             "PCIe timeout": [167],
             "errors in protected memory have reduced the capacity": [168],
             "the security micro-controller halted": [169],
+            "a job was ended when its channel was reset": [174],
+            "memory subsystem error": [175],
+            "corrected PCIe errors": [176],
         },
     ),
     **_table(
@@ -89,15 +94,17 @@ XIDS = {
             "a fatal timeout": [158],
             "uncorrectable DRAM error": [171],
             "uncorrectable SRAM error": [172],
+            "the link to the CPU failed": [173],
         },
     ),
     **_table(Verdict.REPLACE, {"auxiliary power is not connected": [54], "row remapping failed": [64]}),
 }
 
-ECC_XIDS = frozenset({48, 95, 140, 171, 172})
-
 RECOVERY_ACTIONS = {0: Verdict.HEALTHY, **dict.fromkeys((1, 2, 3, 4, 6, 7), Verdict.REBOOT), 5: Verdict.MONITOR}
 """By the new value in an Xid 154. 5 asks for the IMEX domain's recovery, which is no matter of one node."""
+
+RESETS = frozenset({1, 2, 4})
+"""The recovery actions that only a reset or a reboot clears."""
 
 HARMLESS_NVLINK_BITS = 1 | 1 << 23 | 1 << 30
 """In the first register of an Xid 74."""
@@ -145,3 +152,9 @@ SXIDS = {
         },
     ),
 }
+
+
+def lookup_xid(code: int, thresholds: Thresholds) -> Code:
+    """An Xid that is known only by its number, with the site's verdict if it has one."""
+    known = XIDS.get(code, UNKNOWN)
+    return known._replace(verdict=thresholds.kernel.xid.get(str(code), known.verdict))

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nodeproof.hardware.kernel.lines import Entry
-from nodeproof.hardware.kernel.log import KernelLog
 from nodeproof.model.errors import Untested
+from nodeproof.model.part import Part
+from nodeproof.model.verdict import Verdict
 
 MOST_EVENTS = 10_000
 _FIRST_KEPT = 11
+
+
+class Kind(NamedTuple):
+    code: str
+    verdict: Verdict
+    meaning: str
+    advice: str = ""
 
 
 class Trail:
@@ -21,9 +30,9 @@ class Trail:
         self._count = 0
 
     def append(self, entry: Entry) -> None:
-        if self._count < _FIRST_KEPT:
+        if len(self._first) < _FIRST_KEPT:
             self._first.append(entry.line)
-        self._count += 1
+        self._count += entry.repeats
         self.last = entry
 
     def __len__(self) -> int:
@@ -31,9 +40,61 @@ class Trail:
 
     @property
     def lines(self) -> list[str]:
-        if self._count <= _FIRST_KEPT + 1:
-            return self._first + ([self.last.line] if self._count > _FIRST_KEPT else [])
-        return [*self._first[:-1], f"... {self._count - _FIRST_KEPT} more lines", self.last.line]
+        if self._count <= len(self._first) + 1:
+            return self._first + ([self.last.line] if self._count > len(self._first) else [])
+        return [*self._first[:-1], f"... {self._count - len(self._first)} more lines", self.last.line]
+
+
+@dataclass
+class Event:
+    """One kind of message about one part, with all its repeats."""
+
+    kind: Kind
+    part: Part | None
+    entries: Trail = field(default_factory=Trail, repr=False)
+    count: int = 0
+    """How often it happened. One occurrence may take several lines."""
+    detail: str = ""
+    """The driver's own words, where they say more than the kind does."""
+    recovered: str = ""
+    """What proves that it is over, if anything does."""
+    reloaded: bool = False
+    """Its driver has been loaded anew since."""
+    acknowledged: bool = False
+    time: float | None = None
+    """Of its last occurrence, in seconds since 1970."""
+    age: float | None = None
+    """Seconds from its last occurrence to the reading."""
+    ago: str = ""
+    """The same in words."""
+
+    @property
+    def code(self) -> str:
+        return self.kind.code
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.acknowledged:
+            return Verdict.HEALTHY
+        mended = self.recovered and self.kind.verdict in (Verdict.REBOOT, Verdict.INCONCLUSIVE)
+        return Verdict.MONITOR if mended else self.kind.verdict
+
+    @property
+    def summary(self) -> str:
+        return f"{self.kind.meaning} ({self.detail})" if self.detail else self.kind.meaning
+
+    @property
+    def message(self) -> str:
+        """Such as "Xid 48, double-bit ECC error: 3 times, last 2.0 h ago"."""
+        tally = "once" if self.count <= 1 else f"{self.count} times"
+        if self.ago:
+            tally += f", {self.ago}" if self.count <= 1 else f", last {self.ago}"
+        ending = "it is acknowledged" if self.acknowledged else self.recovered or self.kind.advice
+        return f"{self.summary}: {tally}; {ending}" if ending else f"{self.summary}: {tally}"
+
+    @property
+    def lines(self) -> list[str]:
+        return self.entries.lines
 
 
 def make_room(events: Sized) -> None:
@@ -42,48 +103,31 @@ def make_room(events: Sized) -> None:
         raise Untested(f"the log tells of over {MOST_EVENTS:,} different faults or parts: give one node's in each file")
 
 
-@dataclass
-class Event:
-    kind: str
-    part: str
-    entries: Trail = field(default_factory=Trail)
-    count: int = 0
-    """How often it happened. One occurrence may take several lines."""
-    recovered: str = ""
-    """What the log shows after its last occurrence, if that proves it over."""
-
-    @property
-    def lines(self) -> list[str]:
-        return self.entries.lines
-
-    def tally(self, log: KernelLog) -> str:
-        """Such as "3 times, last 2.0 h ago"."""
-        ago = log.ago(self.entries.last)
-        if self.count <= 1:
-            return f"once, {ago}" if ago else "once"
-        return f"{self.count} times, last {ago}" if ago else f"{self.count} times"
-
-
 class Events:
     """Collects events in the order of the log."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, str], Event] = {}
+        self._found: dict[tuple[Kind, str], Event] = {}
 
-    def add(self, kind: str, part: str, entry: Entry, count: int = 1) -> Event:
-        if (kind, part) not in self._found:
+    def add(self, kind: Kind, part: Part | None, entry: Entry, count: int = 1, detail: str = "") -> Event:
+        key = kind, part.component if part else ""
+        if key not in self._found:
             make_room(self._found)
-            self._found[kind, part] = Event(kind, part)
-        event = self._found[kind, part]
+            self._found[key] = Event(kind, part)
+        event = self._found[key]
         event.entries.append(entry)
-        event.count += count
-        event.recovered = ""
+        event.count += count * entry.repeats
+        event.detail = event.detail or detail
+        event.recovered, event.reloaded = "", False
         return event
 
-    def recover(self, kinds: Iterable[str], part: str, proof: str) -> None:
+    def recover(self, kinds: Iterable[Kind], part: Part, proof: str) -> None:
         for kind in kinds:
-            if event := self._found.get((kind, part)):
+            if event := self._found.get((kind, part.component)):
                 event.recovered = proof
+
+    def remove(self, event: Event) -> None:
+        del self._found[event.kind, event.part.component if event.part else ""]
 
     def all(self) -> list[Event]:
         return list(self._found.values())

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nodeproof.hardware.kernel.keywords import KEYWORDS
 from nodeproof.hardware.kernel.lines import parse_line
+from nodeproof.hardware.kernel.log import END
 from nodeproof.model.command import Command, Result
 
 _MOST_OF_A_KIND, _MOST_KEPT = 20, 2000
@@ -35,7 +36,7 @@ BELL = Command(script=_SCRIPT, timeout=86400, follows=True, tool="the kernel log
 
 
 def lines_of(result: Result) -> str:
-    return result.stdout.partition(_START)[2]
+    return result.stdout.partition(_START)[2].removesuffix(END)
 
 
 def read_at(result: Result) -> float:
@@ -50,7 +51,7 @@ def carry_over(earlier: Result, later: Result) -> Result:
     Of each kind of line only the newest are kept, and the commonest kinds give way first, so a flood hides nothing.
     """
     clock, start, lines = later.stdout.partition(_START)
-    if not (start and lines.strip()):
+    if not (start and lines_of(later).strip()):
         return later
     first = parse_line(lines.partition("\n")[0]).uptime or 0
     dropped = [line for line in lines_of(earlier).splitlines() if _before(line, first)]

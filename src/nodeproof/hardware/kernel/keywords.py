@@ -1,14 +1,23 @@
-"""The words that make a line of the kernel log worth reading, by subject. None has a special meaning to awk."""
+"""The words that make a line of the kernel log worth reading, by subject. None has a special meaning to awk.
 
-GPU = ("NVRM", "Xid")
-NETWORK = ("mlx5", "mlx4", "infiniband", "ipoib", "efa ", "efa:", "ena ", " carrier")
+There may be at most 62 in all: see `Words`.
+"""
+
+GPU = ("NVRM", "Xid", "nvidia")
+NETWORK = ("mlx5", "mlx4", "infiniband", "ipoib", "efa ", "efa:", "ena ", " carrier", "bnxt", "irdma", "hfi1", "cxi_")
 NEURON = ("euron", "NEURON")
-STALLS = ("Kernel panic", "LOCKUP", "lockup", "detected stall")
+ACCELERATORS = ("amdgpu", "habanalabs", "i915 0", "xe 0000", "ncorrectable")
+CRASHES = (
+    *("Kernel panic", "LOCKUP", "detected stall", "blocked for more", "BUG:", "BUG at", "Oops", "protection fault"),
+    *("reboot is needed", "WARNING: CPU", "</TASK>", "end trace", "nvidia", "amdgpu", "habanalabs", "euron", "mlx5"),
+    "lockup",
+)
 MACHINE = ("mce:", "MCE", "Hardware Error", "EDAC", "Memory failure", "Kernel panic")
 PCIE = ("AER", "PCIe Bus Error", "DPC:", "aer_")
+BUS = ("AMD-Vi", "DMAR", "smmu", "pciehp")
 STORAGE = ("nvme", "error, dev", "I/O error", "Disk failure", "-fs ", "XFS", "BTRFS")
 
-SUBJECTS = (GPU, NETWORK, NEURON, STALLS, MACHINE, PCIE, STORAGE)
+SUBJECTS = (GPU, NETWORK, NEURON, ACCELERATORS, CRASHES, MACHINE, PCIE, BUS, STORAGE)
 KEYWORDS = tuple(dict.fromkeys(("Linux version", *(word for subject in SUBJECTS for word in subject))))
 
 Subject = tuple[str, ...]

@@ -32,6 +32,7 @@ _FORMS = [
     # `dmesg --human`, whose times are relative to the line before.
     re.compile(rf"\[(?: *\+\d+\.\d+|(?:{_MONTH}) ?\d+ \d\d:\d\d)\] "),
 ]
+_STAMP = re.compile(rf"(?:\d{{4}}-\d\d-\d\d[T ]|(?:{_MONTH}) +\d+ )\d\d:\d\d:\d\d(?:Z|[+-][\d:]{{4,5}})?")
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):
@@ -47,6 +48,14 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     sender: str = "kernel"
     prefixed: bool = False
     """It began as a log's lines do."""
+    repeats: int = 1
+    """In a flood, how many like lines it stands for."""
+
+    @property
+    def stamp(self) -> str:
+        """Its time as the log wrote it, or nothing."""
+        found = _STAMP.search(self.line[:80]) if self.prefixed else None
+        return found[0] if found else "" if self.uptime is None else f"{self.uptime:.0f} s after it started"
 
     @property
     def time(self) -> float | None:

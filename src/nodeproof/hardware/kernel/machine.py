@@ -1,29 +1,39 @@
-"""The kernel's reports of the machine itself: processors and memory, the PCIe bus, and its own stalls."""
+"""The kernel's reports of the machine itself: processors and memory, and the PCIe bus."""
 
 import re
 from itertools import chain, pairwise
 
 from nodeproof.hardware.kernel import keywords
-from nodeproof.hardware.kernel.events import Event, Events
+from nodeproof.hardware.kernel.boot import KernelLog
+from nodeproof.hardware.kernel.events import Event, Events, Kind
 from nodeproof.hardware.kernel.lines import Entry
-from nodeproof.hardware.kernel.log import KernelLog
+from nodeproof.hardware.kernel.rules import PCI
+from nodeproof.hardware.nvidia.facts import pci_address
+from nodeproof.model.part import Part
+from nodeproof.model.verdict import Verdict
 
-CORRECTED = "corrected hardware error"
-UNCORRECTED = "uncorrected hardware error"
-DEFERRED = "uncorrected hardware error in data that nothing has used"
-LEFT_OVER = "hardware error recorded before this boot"
+CORRECTED = Kind("host.error.corrected", Verdict.MONITOR, "corrected hardware error")
+UNCORRECTED = Kind("host.error.uncorrected", Verdict.REBOOT, "uncorrected hardware error")
+DEFERRED = Kind("host.error.deferred", Verdict.MONITOR, "uncorrected hardware error in data that nothing has used")
+LEFT_OVER = Kind("host.error.before-boot", Verdict.MONITOR, "hardware error recorded before this boot")
 
-PCIE_CORRECTED = "corrected PCIe error"
-PCIE_NON_FATAL = "uncorrected, non-fatal PCIe error"
-PCIE_FATAL = "fatal PCIe error"
-PCIE_CONTAINED = "the port cut its link to contain a PCIe error"
-PCIE_NOT_RECOVERED = "the kernel could not recover the devices behind this port from a PCIe error"
-
-LOCKUP = "a CPU was stuck in the kernel"
-PANIC = "kernel panic"
+PCIE_CORRECTED = Kind("pcie.corrected", Verdict.MONITOR, "corrected PCIe error")
+PCIE_NON_FATAL = Kind("pcie.non-fatal", Verdict.MONITOR, "uncorrected, non-fatal PCIe error")
+PCIE_FATAL = Kind("pcie.fatal", Verdict.REBOOT, "fatal PCIe error")
+PCIE_CONTAINED = Kind("pcie.contained", Verdict.REBOOT, "the port cut its link to contain a PCIe error")
+PCIE_NOT_RECOVERED = Kind(
+    "pcie.not-recovered", Verdict.MONITOR, "the kernel could not recover the devices behind this port from a PCIe error"
+)
+LINK_LOST = Kind("pcie.link-lost", Verdict.MONITOR, "the device in this port's slot lost its link, or was taken out")
+IOMMU_FAULT = Kind(
+    "iommu.fault",
+    Verdict.MONITOR,
+    "the IOMMU blocked the device's access to memory",
+    "if NCCL hangs, boot with iommu=pt, and on bare metal turn PCIe ACS off",
+)
 
 _EDAC = re.compile(r"EDAC (?:\w+ )?(MC\d+): (\d{1,9}) (CE|UE) (?:.{0,200}?\bon (?!unknown memory)(\S+))?")
-_BANK = re.compile(r"CPU:? ?(\d+): Machine Check( Exception| Event)?: \w+ Bank \d+: (?:0x)?([0-9a-f]{16})")
+_BANK = re.compile(r"CPU:? ?(\d{1,6}): Machine Check( Exception| Event)?: \w+ Bank \d+: (?:0x)?([0-9a-f]{16})")
 _FIRMWARE = re.compile(r"(\{\d+\})?\[Hardware Error\]: +(?:event severity: (\w+)|section[_ ]type: ([\w /-]{1,40}))")
 _WORDS = {
     UNCORRECTED: re.compile(
@@ -38,42 +48,55 @@ _UNCORRECTED_BIT, _CONTEXT_CORRUPT_BIT = 1 << 61, 1 << 57
 _BOOTING = 60
 """Seconds in which the kernel reads out what the banks held before it started."""
 
-_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _SEVERITY = r"(Correct(?:ed|able)|Uncorrect(?:ed|able) \((?:Non-)?Fatal\))"
-_SOURCE = re.compile(rf"({_ADDRESS}): ")
-_RECEIVED = re.compile(rf"AER: (?:Multiple )?{_SEVERITY} error (?:message )?received(?::| from)? ?({_ADDRESS})?")
+_SOURCE = re.compile(rf"({PCI}): ")
+_RECEIVED = re.compile(rf"AER: (?:Multiple )?{_SEVERITY} error (?:message )?received(?::| from)? ?({PCI})?")
 _DETAIL = re.compile(rf"PCIe Bus Error: severity={_SEVERITY}")
 _OUTCOME = re.compile(r"[Dd]evice recovery (successful|failed)")
+_IOMMU = re.compile(
+    r"AMD-Vi: Event logged \[|DMAR: ?\[(?:DMA|INTR-REMAP)[^]]{0,40}\] Request device"
+    r"|smmu\S* \S+: (?:event 0x\w+ received|event: [FC]_\w+|Unhandled context fault)"
+)
+_REQUESTER = re.compile(
+    r"(?:device=|Request device \[(?:0x)?|client: )((?:[0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])"
+)
+_SLOT_LOST = re.compile(r"pciehp.{0,40}Slot\([^)]{1,20}\): (?:Link Down|Card not present)")
 
 
 def machine_checks(log: KernelLog) -> list[Event]:
     """Machine checks, EDAC's reports and the firmware's. One error often comes through several of them."""
     events = Events()
-    record: tuple[str, Entry] | None = None
+    record: tuple[Kind, Entry] | None = None
     for entry in log.messages(keywords.MACHINE):
         text = entry.text
-        if "NVRM" in text:
+        if "NVRM" in text or "amdgpu" in text:
             continue
         if edac := _EDAC.search(text):
             kind = CORRECTED if edac[3] == "CE" else UNCORRECTED
-            events.add(kind, f"memory {edac[4] or edac[1]}", entry, int(edac[2]))
+            events.add(
+                kind, Part(f"memory {edac[4] or edac[1]}", kind="memory", slot=edac[4] or ""), entry, int(edac[2])
+            )
         elif bank := _BANK.search(text):
-            events.add(_bank_kind(log, entry, bank[2], int(bank[3], 16)), f"CPU {bank[1]}", entry)
+            events.add(
+                _bank_kind(log, entry, bank[2], int(bank[3], 16)),
+                Part(f"CPU {bank[1]}", kind="cpu", index=int(bank[1])),
+                entry,
+            )
         elif firmware := _FIRMWARE.search(text):
             if record:
-                events.add(_section_kind(log, *record, firmware[3] or ""), "", record[1])
+                events.add(_section_kind(log, *record, firmware[3] or ""), None, record[1])
             record = (_record_kind(firmware[1], firmware[2]), entry) if firmware[2] not in (None, "info") else None
         elif said := next((kind for kind, words in _WORDS.items() if words.search(text)), None):
-            events.add(said, "", entry)
+            events.add(said, None, entry)
     if record:
-        events.add(record[0], "", record[1])
+        events.add(record[0], None, record[1])
     # A report that names no part adds nothing to one that does.
     found = events.all()
     located = {event.kind for event in found if event.part}
     return [event for event in found if event.part or event.kind not in located]
 
 
-def _bank_kind(log: KernelLog, entry: Entry, word: str | None, status: int) -> str:
+def _bank_kind(log: KernelLog, entry: Entry, word: str | None, status: int) -> Kind:
     if not status & _UNCORRECTED_BIT:
         return CORRECTED
     if word == " Exception":
@@ -89,7 +112,7 @@ def _while_booting(log: KernelLog, entry: Entry) -> bool:
     return uptime is not None and uptime < _BOOTING
 
 
-def _section_kind(log: KernelLog, kind: str, record: Entry, section: str) -> str:
+def _section_kind(log: KernelLog, kind: Kind, record: Entry, section: str) -> Kind:
     if "recoverable" not in record.text:
         return kind
     # A PCIe section is passed on to the bus's own reporting, which says how bad it is.
@@ -99,7 +122,7 @@ def _section_kind(log: KernelLog, kind: str, record: Entry, section: str) -> str
     return LEFT_OVER if section.startswith("unknown") and _while_booting(log, record) else kind
 
 
-def _record_kind(number: str | None, severity: str) -> str:
+def _record_kind(number: str | None, severity: str) -> Kind:
     """The firmware's records of this boot are numbered. Those from its boot error table are not."""
     if not number:
         return LEFT_OVER
@@ -111,13 +134,13 @@ def pcie_errors(log: KernelLog) -> list[Event]:
     events = Events()
     recovering: list[Event] = []
     for entry, following in pairwise(chain(log.messages(keywords.PCIE), [Entry("", "")])):
-        source = match[1] if (match := _SOURCE.search(entry.text)) else ""
+        source = _device(match[1]) if (match := _SOURCE.search(entry.text)) else None
         if received := _RECEIVED.search(entry.text):
             # The line with the details names the device better: some ports announce every error as 00:00.0's.
             detail = _DETAIL.search(following.text)
             if detail and detail[1] == received[1]:
                 continue
-            event = events.add(_pcie_kind(received[1]), received[2] or source, entry)
+            event = events.add(_pcie_kind(received[1]), _device(received[2]) or source, entry)
         elif detail := _DETAIL.search(entry.text):
             event = events.add(_pcie_kind(detail[1]), source, entry)
         elif "aer_layer=" in entry.text:
@@ -146,17 +169,23 @@ def _close(earlier: Entry, entry: Entry) -> bool:
     return earlier.time is None or entry.time is None or entry.time - earlier.time <= 1
 
 
-def _pcie_kind(severity: str) -> str:
+def _pcie_kind(severity: str) -> Kind:
     if severity.startswith("Correct"):
         return PCIE_CORRECTED
     return PCIE_NON_FATAL if "Non-" in severity else PCIE_FATAL
 
 
-def stalls(log: KernelLog) -> list[Event]:
+def bus_faults(log: KernelLog) -> list[Event]:
+    """The IOMMU's refusals, and slots that lost their device."""
     events = Events()
-    for entry in log.messages(keywords.STALLS):
-        if "Kernel panic - not syncing" in entry.text:
-            events.add(PANIC, "", entry)
-        elif any(words in entry.text for words in ("soft lockup - CPU", "hard LOCKUP", "detected stall")):
-            events.add(LOCKUP, "", entry)
+    for entry in log.messages(keywords.BUS):
+        kind = IOMMU_FAULT if _IOMMU.search(entry.text) else LINK_LOST if _SLOT_LOST.search(entry.text) else None
+        # A virtual machine's empty slots say so at boot.
+        if kind == IOMMU_FAULT or (kind and not _while_booting(log, entry)):
+            named = _REQUESTER.search(entry.text) or _SOURCE.search(entry.text)
+            events.add(kind, _device(pci_address(named[1]) if named else ""), entry)
     return events.all()
+
+
+def _device(address: str) -> Part | None:
+    return Part(address, pci=address) if address else None

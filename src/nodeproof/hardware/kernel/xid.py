@@ -2,48 +2,42 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 
-from nodeproof.hardware.kernel import keywords
-from nodeproof.hardware.kernel.codes import HARMLESS_NVLINK_BITS, RECOVERY_ACTIONS, SXIDS, UNKNOWN, XIDS, Code
-from nodeproof.hardware.kernel.events import Event, Events, Trail, make_room
+from msgspec.structs import replace
+
+from nodeproof.hardware.kernel import keywords, nvidia
+from nodeproof.hardware.kernel.boot import KernelLog
+from nodeproof.hardware.kernel.codes import HARMLESS_NVLINK_BITS, RECOVERY_ACTIONS, RESETS, SXIDS, UNKNOWN, XIDS, Code
+from nodeproof.hardware.kernel.codes import lookup_xid as lookup
+from nodeproof.hardware.kernel.events import Event, Events, Kind, Trail, make_room
 from nodeproof.hardware.kernel.lines import Entry
-from nodeproof.hardware.kernel.log import KernelLog
-from nodeproof.hardware.nvidia.facts import UNKNOWN_INDEX, Gpu, pci_address
+from nodeproof.hardware.nvidia.facts import pci_address
+from nodeproof.model.part import Part
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds
 
-FALLEN_OFF = "the GPU has fallen off the bus"
-NOT_STARTED = "the driver could not initialise the GPU"
-GARBLED = "an Xid line is cut off or garbled, so its code is unknown"
+__all__ = ["find", "find_sxids", "lookup"]
+
+GARBLED = Kind(
+    "xid.unreadable",
+    Verdict.INCONCLUSIVE,
+    "an Xid line is cut off or garbled, so its code is unknown",
+    "look for the whole line with `journalctl -k`",
+)
 
 _PCI = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 _XID = re.compile(rf"\bXid \((?:PCI:)?({_PCI})[^)]{{0,40}}\): (\d{{1,6}}),(.*)")
 _SXID = re.compile(rf"SXid \((?:PCI:)?({_PCI})\): (\d{{1,6}}), *(Fatal|Non-fatal|Severity|Data)?")
-_ACTION = re.compile(r" to 0x([0-9a-fA-F]{1,8}) \(([^)]{1,60})\)")
+_ACTION = re.compile(r"(?:from 0x([0-9a-fA-F]{1,8}) \([^)]{1,60}\))? to 0x([0-9a-fA-F]{1,8}) \(([^)]{1,60})\)")
 _NVLINK5 = re.compile(r"\b(Fatal|Non-?fatal) +(?:XC\d +i(\d))?")
 _REGISTERS = re.compile(r"\((0x[0-9a-fA-F]{1,8}(?:, *0x[0-9a-fA-F]{1,8})+)\)")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,6})")
-_GPU = re.compile(rf"GPU (?:at )?(?:PCI:)?({_PCI})")
-_NO_BAR = re.compile(rf"NVRM: BAR\d is \d+M @ 0x\w+ \(PCI:({_PCI})\)")
+_GPU = re.compile(rf"(?:GPU (?:at )?(?:PCI:)?|\(PCI:|nvidia |probe of |failed for )({_PCI})")
 _UUID = re.compile(rf"NVRM: GPU at (?:PCI:)?({_PCI}): (GPU-[0-9a-f-]{{36}})")
 _SERIAL = re.compile(r"NVRM: GPU Board Serial Number: (\d+)")
-
-
-@dataclass(kw_only=True)
-class Xid(Event):
-    """One code on one device, whose PCI address is `part`. `kind` is what the code means there."""
-
-    code: int
-    verdict: Verdict
-    reloaded: bool = False
-    """The driver has been loaded anew since."""
-
-
-def lookup(code: int, thresholds: Thresholds) -> Code:
-    """An Xid that is known only by its number, with the site's verdict if it has one."""
-    known = XIDS.get(code, UNKNOWN)
-    return known._replace(verdict=thresholds.kernel.xid.get(str(code), known.verdict))
+_NVLINK5_XIDS = range(144, 151)
+_ECHO = 60
+"""Seconds after an Xid in which the driver's other errors are taken to be about it."""
 
 
 def _decode(code: int, text: str) -> Code:
@@ -51,10 +45,10 @@ def _decode(code: int, text: str) -> Code:
     known = XIDS.get(code, UNKNOWN)
     if code == 154:
         if action := _ACTION.search(text):
-            verdict = RECOVERY_ACTIONS.get(int(action[1], 16), Verdict.MONITOR)
-            return Code(verdict, f"the driver's recovery action is now {action[2]}")
+            verdict = RECOVERY_ACTIONS.get(int(action[2], 16), Verdict.MONITOR)
+            return Code(verdict, f"the driver's recovery action is now {action[3]}")
         return Code(Verdict.INCONCLUSIVE, "the recovery action changed, but the line does not say to what")
-    if 144 <= code <= 150 and (severity := _NVLINK5.search(text)):
+    if code in _NVLINK5_XIDS and (severity := _NVLINK5.search(text)):
         if severity[2] == "1":
             return Code(Verdict.MONITOR, "an NVLink error that was injected as a test")
         if severity[1] == "Fatal":
@@ -67,47 +61,120 @@ def _decode(code: int, text: str) -> Code:
     return known
 
 
-def find(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
+def find(log: KernelLog, thresholds: Thresholds) -> list[Event]:
     """Each code on each GPU once, with all of its lines. Of Xid 154, only a GPU's latest counts."""
-    by_gpu: dict[str, dict[tuple[int, str], Xid]] = defaultdict(dict)
-    causes: dict[tuple[int, str], Entry] = {}
-    distinct: set[object] = set()
-
-    def add(code: int, pci: str, known: Code, entry: Entry) -> None:
-        own, key = by_gpu[pci], (code, "" if code == 154 else known.meaning)
-        if key not in own or own[key].kind != known.meaning:
-            make_room(distinct)
-            distinct.add((pci, key))
-            verdict = thresholds.kernel.xid.get(str(code), known.verdict)
-            own[key] = Xid(known.meaning, pci, code=code, verdict=verdict)
-        event = own[key]
-        event.entries.append(entry)
-        event.count, event.recovered, event.reloaded = event.count + 1, "", False
-
+    reader = _Reader(thresholds)
     for entry in log.messages(keywords.GPU):
-        if match := _XID.search(entry.text):
-            code, pci = int(match[2]), pci_address(match[1])
-            known = _decode(code, match[3])
-            if code == 154 and known.verdict == Verdict.HEALTHY:
-                for event in by_gpu[pci].values():
-                    event.recovered = "the driver has since set its recovery action back to none"
-            add(code, pci, known, entry)
-            if cause := _CAUSE.search(match[3]):
-                make_room(causes)
-                causes[int(cause[1]), pci] = entry
-        elif "NVRM: loading NVIDIA" in entry.text:
-            for event in (event for own in by_gpu.values() for event in own.values()):
+        reader.take(entry)
+    return reader.events()
+
+
+class _Reader:
+    def __init__(self, thresholds: Thresholds) -> None:
+        self._thresholds = thresholds
+        self._xids, self._uncoded = Events(), Events()
+        self._parts: dict[str, Part] = {}
+        self._actions: dict[str, Event] = {}
+        self._causes: dict[tuple[int, str], Entry] = {}
+        self._grave: dict[str, Entry] = {}
+        """By GPU, its last Xid that calls for a reset, whatever the site makes of it."""
+        self._named = ""
+        """The GPU that the last lines were about."""
+
+    def take(self, entry: Entry) -> None:
+        text = entry.text
+        if "Xid" in text and (match := _XID.search(text)):
+            self._xid(int(match[2]), pci_address(match[1]), match[3], entry)
+        elif "NVRM: Xid" in text or "SXid (" in text:
+            if not _SXID.search(text):
+                self._uncoded.add(GARBLED, None, entry)
+        elif "NVRM: loading NVIDIA" in text:
+            for event in self._xids.all() + self._uncoded.all():
                 event.reloaded = True
-    # A flood of clean-up lines can push the Xid that caused them out of the log.
-    seen = {code for own in by_gpu.values() for code, _ in own}
-    for (code, pci), entry in causes.items():
-        if code not in seen:
-            known = XIDS.get(code, UNKNOWN)
-            add(code, pci, known._replace(meaning=f"{known.meaning}, named as the cause of a later Xid"), entry)
-    return [event for own in by_gpu.values() for event in own.values()]
+                if event.kind == nvidia.MISMATCH:
+                    event.recovered = "the driver has since been loaded anew"
+        elif match := _UUID.search(text):
+            self._named = pci_address(match[1])
+            self._parts[self._named] = replace(self._part(self._named), uuid=match[2])
+        elif match := _SERIAL.search(text):
+            if self._named:
+                self._parts[self._named] = replace(self._part(self._named), serial=match[1])
+        elif nvidia.SENDER.search(text):
+            self._other(entry)
+
+    def events(self) -> list[Event]:
+        # A flood of clean-up lines can push the Xid that caused them out of the log.
+        seen = {event.code for event in self._xids.all()}
+        for (code, pci), entry in self._causes.items():
+            if f"xid.{code}" not in seen:
+                verdict, meaning = XIDS.get(code, UNKNOWN)
+                known, advice = Code(verdict, f"{meaning}, named as the cause of a later Xid"), ""
+                if code in _NVLINK5_XIDS:
+                    known = known._replace(verdict=Verdict.INCONCLUSIVE)
+                    advice = "its own line, which says whether it was fatal, is gone: check `nvidia-smi nvlink -s`"
+                self._xids.add(self._kind(code, known)._replace(advice=advice), self._part(pci), entry)
+        uncoded = [event for event in self._uncoded.all() if not self._is_echo(event)]
+        # One failure takes several lines, of which only some name the GPU.
+        located = {event.kind for event in uncoded if event.part}
+        found = self._xids.all() + [event for event in uncoded if event.part or event.kind not in located]
+        for event in found:
+            event.part = event.part and self._part(event.part.pci)
+        return nvidia.RULES.without_echoes(found)
+
+    def _xid(self, code: int, pci: str, rest: str, entry: Entry) -> None:
+        known = _decode(code, rest)
+        kind = self._kind(code, known)
+        if known.verdict.condemns:
+            self._grave[pci] = entry
+        if code == 154 and (before := self._actions.get(pci)) and before.kind != kind:
+            self._xids.remove(before)
+        if code == 154 and (action := _ACTION.search(rest)) and action[1]:
+            self._action_changed(pci, int(action[1], 16), int(action[2], 16))
+        event = self._xids.add(kind, self._part(pci), entry)
+        if code == 154:
+            self._actions[pci] = event
+        if cause := _CAUSE.search(rest):
+            make_room(self._causes)
+            self._causes[int(cause[1]), pci] = entry
+
+    def _action_changed(self, pci: str, old: int, new: int) -> None:
+        """The end of a drain or of an IMEX recovery proves nothing about an earlier Xid."""
+        if old in RESETS and new == 0:
+            for event in self._xids.all() + self._uncoded.all():
+                if event.part and event.part.pci == pci:
+                    event.recovered = "the driver has since set its recovery action back to none"
+
+    def _other(self, entry: Entry) -> None:
+        own = pci_address(gpu[1]) if (gpu := _GPU.search(entry.text)) else ""
+        self._named = own or self._named
+        if found := nvidia.RULES.read(entry.text):
+            # A GPU that is dead when the driver loads is named two lines before the words.
+            pci = self._named if found[0] == nvidia.FALLEN_OFF else own
+            self._uncoded.add(found[0], self._part(pci) if pci else None, entry, detail=found[1])
+
+    def _is_echo(self, event: Event) -> bool:
+        """The driver says much else around an Xid, and the Xid says it best."""
+        if event.kind in (GARBLED, nvidia.MISMATCH, nvidia.NOT_STARTED):
+            return False
+        last = event.entries.last.time
+        xids = [entry for pci, entry in self._grave.items() if not event.part or pci == event.part.pci]
+        if event.kind == nvidia.FALLEN_OFF:
+            falls = (other for other in self._xids.all() if other.code == event.code and _same(other, event))
+            xids = [other.entries.last for other in falls]
+        return any(last is None or entry.time is None or last <= entry.time + _ECHO for entry in xids)
+
+    def _kind(self, code: int, known: Code) -> Kind:
+        verdict = self._thresholds.kernel.xid.get(str(code), known.verdict)
+        return Kind(f"xid.{code}", verdict, f"Xid {code}, {known.meaning}")
+
+    def _part(self, pci: str) -> Part:
+        if pci not in self._parts:
+            make_room(self._parts)
+            self._parts[pci] = Part(f"GPU {pci}", pci=pci, kind="gpu")
+        return self._parts[pci]
 
 
-def find_sxids(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
+def find_sxids(log: KernelLog, thresholds: Thresholds) -> list[Event]:
     """Each code on each switch once. The driver's own word for how bad it is comes before the table's."""
     found: dict[tuple[int, str], tuple[Trail, Counter[str]]] = defaultdict(lambda: (Trail(), Counter()))
     for entry in log.messages(keywords.GPU):
@@ -115,61 +182,19 @@ def find_sxids(log: KernelLog, thresholds: Thresholds) -> list[Xid]:
             make_room(found)
             trail, words = found[int(match[2]), pci_address(match[1])]
             trail.append(entry)
-            words[match[3] or ""] += 1
+            words[match[3] or ""] += entry.repeats
     events = []
     for (code, pci), (trail, words) in found.items():
         verdict, meaning = SXIDS.get(code, UNKNOWN)
-        count = words[""] + words["Fatal"] + words["Non-fatal"]
         if "Fatal" in words:
             verdict, meaning = Verdict.REBOOT, f"fatal: {meaning}"
         elif "Non-fatal" in words:
             verdict, meaning = Verdict.MONITOR, f"non-fatal: {meaning}"
-        verdict = thresholds.kernel.sxid.get(str(code), verdict)
-        events.append(Xid(meaning, pci, trail, count or 1, code=code, verdict=verdict))
+        kind = Kind(f"sxid.{code}", thresholds.kernel.sxid.get(str(code), verdict), f"SXid {code}, {meaning}")
+        count = words[""] + words["Fatal"] + words["Non-fatal"]
+        events.append(Event(kind, Part(f"NVSwitch {pci}", pci=pci, kind="nvswitch"), trail, count or 1))
     return events
 
 
-def find_uncoded(log: KernelLog) -> list[Event]:
-    """Failures that come with no code: `FALLEN_OFF`, `NOT_STARTED` and `GARBLED`."""
-    events, named = Events(), ""
-    echoes: set[str] = set()
-    for entry in log.messages(keywords.GPU):
-        text = entry.text
-        if "NVRM: Xid" in text or "SXid (" in text:
-            match = _XID.search(text) or _SXID.search(text)
-            if not match:
-                events.add(GARBLED, "", entry)
-            elif match[2] == "79":
-                echoes.add(pci_address(match[1]))
-            elif match[2] == "154":
-                echoes.discard(pci_address(match[1]))
-        elif "NVRM" in text:
-            # A GPU that is dead when the driver loads is named two lines before the words.
-            if gpu := _GPU.search(text):
-                named = pci_address(gpu[1])
-            if "fallen off the bus" in text:
-                # The driver says it once more after each Xid 79.
-                if named not in echoes:
-                    events.add(FALLEN_OFF, named, entry)
-                echoes.discard(named)
-            elif "RmInitAdapter failed" in text:
-                events.add(NOT_STARTED, named, entry)
-            elif unmapped := _NO_BAR.search(text):
-                events.add(NOT_STARTED, pci_address(unmapped[1]), entry)
-    return events.all()
-
-
-def named_gpus(log: KernelLog) -> dict[str, Gpu]:
-    """By PCI address, the UUID and serial that the driver logs before a GPU's first Xid. The index is not known."""
-    gpus: dict[str, Gpu] = {}
-    gpu = None
-    for entry in log.messages(keywords.GPU):
-        if "NVRM: GPU " not in entry.text:
-            continue
-        if match := _UUID.search(entry.text):
-            make_room(gpus)
-            pci = pci_address(match[1])
-            gpu = gpus[pci] = Gpu(UNKNOWN_INDEX, pci=pci, uuid=match[2])
-        elif gpu and (match := _SERIAL.search(entry.text)):
-            gpu.serial, gpu = match[1], None
-    return gpus
+def _same(one: Event, other: Event) -> bool:
+    return not (one.part and other.part) or one.part.pci == other.part.pci

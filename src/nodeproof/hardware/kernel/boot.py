@@ -1,0 +1,81 @@
+"""One boot's kernel log. The modules beside this one find each driver's messages in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import timezone
+
+from nodeproof.hardware.kernel.entries import Entries
+from nodeproof.hardware.kernel.keywords import Subject
+from nodeproof.hardware.kernel.lines import Entry
+from nodeproof.model.errors import Untested
+from nodeproof.model.text import duration
+from nodeproof.thresholds.schema import Thresholds
+
+_CLOCK_SLACK = 600
+"""Seconds by which the clock of whoever acknowledges may be ahead of the node's."""
+
+
+@dataclass(frozen=True)
+class KernelLog:
+    entries: Entries
+    """In order; only those that hold a keyword."""
+    whole: bool
+    """It reaches back to the boot."""
+    first: Entry
+    last: Entry
+    uptime: float | None = None
+    """When it was read. Unknown for a saved file, like `epoch`."""
+    epoch: float | None = None
+    gap: tuple[float, float] | None = None
+    """In seconds since boot: where the journal ends, and where the ring buffer starts, if they do not meet."""
+    _after: dict[float, Entries] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def messages(self, subject: Subject) -> Iterator[Entry]:
+        """The entries on a subject, without what other programs quote in a syslog, unless that is all there is."""
+        entries = self.entries.about(subject)
+        return (entry for entry in entries if entry.sender == "kernel") if self.entries.from_kernel else entries
+
+    def age(self, entry: Entry) -> float | None:
+        """Seconds from the entry to the reading, or to the end of a saved file."""
+        if self.uptime is not None and entry.uptime is not None:
+            return max(0.0, self.uptime - entry.uptime)
+        return None if entry.time is None or self.last.time is None else max(0.0, self.last.time - entry.time)
+
+    def date(self, entry: Entry) -> float | None:
+        """The entry's time in seconds since 1970, if it can be known."""
+        if self.epoch is not None and self.uptime is not None and entry.uptime is not None:
+            return self.epoch - self.uptime + entry.uptime
+        return entry.epoch if entry.dated else None
+
+    def ago(self, entry: Entry) -> str:
+        """Its age in words. Empty if that is unknown, or if it ends a saved file."""
+        age = self.age(entry)
+        if self.uptime is not None:
+            return "" if age is None else f"{duration(age)} ago"
+        return f"{duration(age)} before the log ends" if age and age >= 1 else ""
+
+    def unacknowledged(self, thresholds: Thresholds) -> "KernelLog":
+        """Without the entries up to `kernel.acknowledged`. One whose date cannot be known stays."""
+        moment = thresholds.kernel.acknowledged
+        if moment is None:
+            return self
+        until = (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
+        if self.epoch is not None and until > self.epoch + _CLOCK_SLACK:
+            raise Untested(f"kernel.acknowledged is {moment}, which is in the node's future: correct it or its zone")
+        if until not in self._after:
+            self._after[until] = Entries(self._later_than(until))
+        return replace(self, entries=self._after[until])
+
+    def _later_than(self, until: float) -> Iterator[Entry]:
+        date = None
+        for entry in self.entries:
+            # The further lines of one message are indented, and have no time of their own.
+            if entry.prefixed or not entry.line.startswith(" "):
+                date = self.date(entry)
+            if date is None or date > until:
+                yield entry
+
+    def since(self, earlier: "KernelLog") -> "KernelLog":
+        """Only what an earlier reading of the same node did not hold."""
+        seen = {(entry.uptime, entry.text) for entry in earlier.entries}
+        return replace(self, entries=Entries(e for e in self.entries if (e.uptime, e.text) not in seen))

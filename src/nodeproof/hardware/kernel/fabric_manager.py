@@ -1,0 +1,117 @@
+"""Fabric Manager's own log, and what it and systemd write about it in the journal."""
+
+import re
+
+from nodeproof.hardware.base import Host, Tool, completed
+from nodeproof.hardware.kernel.events import Event, Events, Kind
+from nodeproof.hardware.kernel.lines import LONGEST, Entry
+from nodeproof.hardware.kernel.rules import Rules
+from nodeproof.model.command import Command, Result
+from nodeproof.model.verdict import Verdict
+from nodeproof.model.words import Words
+
+SIGNS = ("] [tid ", "fabricmanager", "NVIDIA fabric manager")
+_WORDS = Words(SIGNS)
+_OWN = re.compile(r"\[\w{3} \d\d \d{4} [\d:]{8}\] \[(\w+)\] \[tid \d+\] (.*)")
+_JOURNAL = re.compile(r"(?:nv-fabricmanager|nvidia-fabricmanager[\w.-]*)\[\d+\]: (.*)")
+_UNIT = re.compile(r"(?:systemd\[1\]: |^\W{0,4})(?:[A-Z][a-z]+ (?:to start )?)?(?:nvidia-fabricmanager\.s|NVIDIA fab)")
+_FAILED = re.compile(r"Failed to start|Failed with result|process exited, code=\w+, status=(?!0/|15/)")
+_STARTED = re.compile(r"Started (?:nvidia-fabricmanager|NVIDIA fabric)|Successfully configured all the available")
+
+_RESTART = "stop all jobs, reset the GPUs and restart nvidia-fabricmanager, or reboot"
+DOWN = Kind(
+    "fabric-manager.down",
+    Verdict.INCONCLUSIVE,
+    "Fabric Manager failed, and without it CUDA cannot start on a node with NVSwitches",
+    "read `journalctl -u nvidia-fabricmanager`, and start the service",
+)
+_RULES = Rules(
+    "fabric-manager",
+    [
+        (
+            r"NV_WARN_NOTHING_TO_DO|Nothing to do",
+            Kind("fabric-manager.no-switches", Verdict.MONITOR, "Fabric Manager found no NVSwitch to manage"),
+        ),
+        (
+            r"don't match with driver version",
+            Kind(
+                "fabric-manager.mismatch",
+                Verdict.INCONCLUSIVE,
+                "Fabric Manager and the driver are of different versions",
+                "install the same version of both",
+            ),
+        ),
+        (
+            r"(?i)multicast|failed to find the GPU handle",
+            Kind(
+                "fabric-manager.multicast",
+                Verdict.INCONCLUSIVE,
+                "Fabric Manager could not set up an NVLink multicast group, which breaks NCCL's NVLS",
+                _RESTART,
+            ),
+        ),
+        (
+            r"(?i)(?<!non.)(?<!non)fatal error|(?:train\w*|trunk|access) .{0,60}fail|fail.{0,60}(?:train|trunk)"
+            r"|not (?:all )?.{0,40}trained",
+            Kind("fabric-manager.link-failed", Verdict.REBOOT, "an NVSwitch or an NVLink failed", _RESTART),
+        ),
+        (
+            r"(?i)failed to (?:open|initiali[sz]e|configure|query)|request to query|aborting",
+            DOWN._replace(meaning="Fabric Manager could not set up the fabric"),
+        ),
+    ],
+    quoted=r"(?<=version )\d[\d.]+\d",
+)
+
+# The file outlives a boot. One that this boot has not written to says nothing about it.
+_SCRIPT = """
+log=$(sed -n 's/^LOG_FILE_NAME=//p' /usr/share/nvidia/nvswitch/fabricmanager.cfg 2>/dev/null)
+log=${log:-/var/log/fabricmanager.log}
+minutes=$(($(cut -d. -f1 /proc/uptime) / 60 + 1))
+if [ -n "$(find "$log" -mmin "-$minutes" 2>/dev/null)" ]; then
+    [ -r "$log" ] || { echo '== unreadable'; exit; }
+    tail -c 8000000 "$log" | grep -aE 'ERROR|FATAL|Fabric Manager version|Successfully configured' | tail -n 500
+fi
+echo '== end'
+"""
+
+
+def recognise(text: str) -> bool:
+    return any(
+        _JOURNAL.search(line) or _UNIT.search(line) or _OWN.search(line)
+        for line in (line[:LONGEST] for line in _WORDS.lines_in(text))
+    )
+
+
+def parse(result: Result) -> list[Event] | None:
+    """What has gone wrong since it last started. None if the log could not be read."""
+    if not (result.excerpt or (not result.failure and completed(result).stdout.endswith("== end\n"))):
+        return None
+    events = Events()
+    for line in (line[:LONGEST] for line in _WORDS.lines_in(result.stdout)):
+        own, journal = _OWN.search(line), _JOURNAL.search(line)
+        if _STARTED.search(line) or (own and own[2].startswith("Fabric Manager version")):
+            events = Events()
+        elif own and own[1] in ("ERROR", "FATAL"):
+            kind, detail = _RULES.read(own[2]) or (_RULES.unknown, own[2][:200])
+            events.add(kind, None, Entry(own[2], line), detail=detail)
+        elif journal and (found := _RULES.read(journal[1])) and _is_error(journal[1]):
+            events.add(found[0], None, Entry(journal[1], line), detail=found[1])
+        elif not own and _UNIT.search(line) and _FAILED.search(line):
+            events.add(DOWN, None, Entry(line, line)).count = 1
+    found_events = events.all()
+    if any(event.code == "fabric-manager.no-switches" for event in found_events):
+        return [event for event in found_events if event.code != DOWN.code]
+    return _RULES.without_echoes(found_events)
+
+
+def _is_error(text: str) -> bool:
+    """The journal does not show a message's level."""
+    return bool(re.search(r"(?i)fail|error|don't match|nothing to do|abort", text))
+
+
+def _command(host: Host) -> Command:
+    return Command(script=_SCRIPT, by_hand="grep ERROR /var/log/fabricmanager.log")
+
+
+FABRIC_MANAGER_LOG = Tool("fabric-manager-log", _command, parse, recognise=recognise, signs=SIGNS)

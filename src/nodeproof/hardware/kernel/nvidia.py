@@ -1,0 +1,85 @@
+"""What the NVIDIA driver says when it has no Xid for it. The words are from open-gpu-kernel-modules."""
+
+import re
+
+from nodeproof.hardware.kernel.events import Kind
+from nodeproof.hardware.kernel.rules import Rules
+from nodeproof.model.verdict import Verdict
+
+SENDER = re.compile(r"NVRM|(?:^|[]:] |\[)nvidia(?:[-_]\w+)?(?:[]:]| [0-9a-f]{4}:| nv_)")
+
+FALLEN_OFF = Kind("xid.79", Verdict.REBOOT, "the GPU has fallen off the bus")
+NOT_STARTED = Kind(
+    "gpu.not-initialised",
+    Verdict.INCONCLUSIVE,
+    "the driver could not initialise the GPU",
+    "check the driver's version and the BIOS's PCI settings, then power the node off and on",
+)
+MISMATCH = Kind(
+    "driver.mismatch",
+    Verdict.INCONCLUSIVE,
+    "the NVIDIA kernel module and its libraries are of different versions",
+    "install one version of both, and load the module again",
+)
+
+RULES = Rules(
+    "gpu",
+    [
+        ("fallen off the bus", FALLEN_OFF),
+        # 0xf and 0x62 are these two statuses in nvstatuscodes.h.
+        (
+            r"NV_ERR_GPU_IS_LOST|GPU lost from the bus|API_GPU_ATTACHED_SANITY_CHECK failed"
+            r"|rpcSendMessage failed with status 0x0*f\b",
+            Kind("gpu.lost", Verdict.REBOOT, "the driver has lost the GPU"),
+        ),
+        (
+            r"NV_ERR_RESET_REQUIRED|[Rr]eset required|needs? to be reset|marking GPU\d+ for reset"
+            r"|Encountered a global fatal error|uvm encountered global fatal error|PMU has halted"
+            r"|(?:GSP RM|LibOS) heartbeat timed out|status[ =:]+0x0*62\b",
+            Kind("gpu.reset-required", Verdict.REBOOT, "the driver asks for the GPU to be reset"),
+        ),
+        (
+            r"(?:postRxDetLinkMask|NV_ERR_NVLINK_(?:TRAINING|INIT|MINION|CLOCK)_ERROR)"
+            r"|Failed to update Rx Detect Link mask|Error performing RXDET|marked Degraded|Triggering Degraded Mode"
+            r"|(?i:failed to train)|checking to see if training complete|Failed to execute Pre Link Training",
+            Kind("nvlink.training-failed", Verdict.REBOOT, "NVLinks could not be found or trained"),
+        ),
+        (
+            r"NV_ERR_ECC_ERROR|[Uu]ncorrectable ECC error",
+            Kind("gpu.ecc.uncorrectable", Verdict.REBOOT, "uncorrectable ECC error"),
+        ),
+        (
+            r"(?:NV_ERR_(?:NVLINK_FABRIC_FAILURE|FABRIC_MANAGER_NOT_PRESENT|FABRIC_STATE_OUT_OF_SYNC))"
+            r"|Fabric Probe failed",
+            Kind(
+                "gpu.fabric-failed",
+                Verdict.INCONCLUSIVE,
+                "the GPU could not join the NVLink fabric",
+                "read Fabric Manager's log, and restart that service",
+            ),
+        ),
+        (r"API mismatch|has the version \d|Version mismatch", MISMATCH),
+        (
+            r"RmInitAdapter failed|rm_init_adapter failed|BAR\d is \d+M @ 0x|probe (?:of \S+|with driver nvidia) failed"
+            r"|probe routine (?:failed|was not called)|None of the NVIDIA devices were|is not supported by"
+            r"|necessary power cables|No NVIDIA (?:GPU|devices?) (?:found|probed)|Device start failed",
+            NOT_STARTED,
+        ),
+        # Harmless, with the reason or the source.
+        # The kernel says this of every module that is built outside its tree.
+        ("module verification failed", None),
+        # A job asked for more memory than there is, or for something that this GPU or this user does not have.
+        (
+            r"NV_ERR_(?:NO_MEMORY|NOT_SUPPORTED|INSUFFICIENT_PERMISSIONS|OBJECT_NOT_FOUND|NVLINK_FABRIC_NOT_READY)"
+            r"|Out of memory|[Ff]ailed to allocate|status[ =:]+0x0*(?:51|56)\b",
+            None,
+        ),
+        # nvidia-peermem.c logs this when a job frees memory that it had registered.
+        ("invalid context, skipping further processing", None),
+        # A server has no display.
+        (r"Cannot find any crtc|No compatible format found|Failed to grab modeset ownership|[Bb]acklight", None),
+        # The PCIe bus's and the IOMMU's own reports are read with the others of their kind.
+        (r"AER:|PCIe Bus Error|aer_|AMD-Vi|error status/mask|: +\[ ?\d+\] \w+", None),
+    ],
+    quoted=r"NV_ERR_\w+|postRxDetLinkMask|(?<=the version )\d[\d.]+\d",
+)

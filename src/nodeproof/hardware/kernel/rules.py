@@ -1,0 +1,53 @@
+"""Reads a driver's messages against a table. An error that the table lacks is still reported."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from nodeproof.hardware.kernel.events import Event, Events, Kind
+from nodeproof.hardware.kernel.lines import Entry
+from nodeproof.model.part import Part
+from nodeproof.model.text import one_line
+from nodeproof.model.verdict import Verdict
+
+PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+
+# An underscore or a letter beside a word makes it part of a function's name.
+_ERROR = re.compile(
+    r"(?<![a-z_])(?:errors?|fail(?:s|ed|ure|ing)?|fatal|time ?d? ?out|unrecoverable|uncorrect\w+|hang|hung|lost|halted"
+    r"|abort(?:ed|ing)?|corrupt\w*|unable to|cannot|can't|could ?n[o']t|not respond\w*|bad state|fault|invalid"
+    r"|assert(?:ion)?|stuck|critical|NV_ERR_\w+)(?![a-z_=])",
+    re.IGNORECASE,
+)
+
+
+class Rules:
+    """A message belongs to the first rule that matches it. A rule with no kind is for known, harmless noise."""
+
+    def __init__(self, family: str, rules: Sequence[tuple[str, Kind | None]], quoted: str = "(?!)") -> None:
+        """`quoted` finds the words of a known message that are worth repeating."""
+        self._quoted = re.compile(quoted).findall
+        self._rules = [(re.compile(pattern).search, kind) for pattern, kind in rules]
+        self.unknown = Kind(f"{family}.unknown-error", Verdict.MONITOR, "a driver error that nodeproof does not know")
+
+    def read(self, text: str) -> tuple[Kind, str] | None:
+        """The kind, and the words to quote, which are all of an unknown error."""
+        for search, kind in self._rules:
+            if search(text):
+                return kind and (kind, ", ".join(self._quoted(text)[:2]))
+        return (self.unknown, one_line(text, 200)) if _ERROR.search(text) else None
+
+    def events(self, messages: Iterable[tuple[Entry, Part | None]]) -> list[Event]:
+        events = Events()
+        for entry, part in messages:
+            if found := self.read(entry.text):
+                events.add(found[0], part, entry, detail=found[1])
+        return self.without_echoes(events.all())
+
+    def without_echoes(self, events: list[Event]) -> list[Event]:
+        """A device that has failed logs many more errors, which add nothing."""
+        failed = {event.part for event in events if not event.verdict.accepted}
+        return [
+            event
+            for event in events
+            if event.kind != self.unknown or not (failed and (not event.part or failed & {event.part, None}))
+        ]
