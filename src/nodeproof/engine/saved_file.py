@@ -1,92 +1,132 @@
-"""One file given to `explain`. A large one is read as a stream, and held whole only if some tool needs it so."""
+"""One file given to `explain`, split into the text of each host or task in it."""
 
-import importlib
 import itertools
-import pkgutil
-import tempfile
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from nodeproof import hardware
-from nodeproof.hardware.base import Tool
-from nodeproof.hardware.kernel.log import KERNEL_LOG, scanned
-from nodeproof.hardware.kernel.scan import Scan
+from nodeproof.engine.saved_labels import NOBODY, Label, Piece, Splitter
+from nodeproof.engine.saved_text import SavedText, is_collective, recognisable
+from nodeproof.hardware.kernel.lines import LONGEST, parse_line
+from nodeproof.hardware.kernel.scan import Scan, is_kernels
+from nodeproof.hardware.saved.job_log import JobLog
 from nodeproof.inventory import pasted
+from nodeproof.inventory.names import MAX_NODES
 from nodeproof.model.errors import BadInput
-from nodeproof.model.words import Words
 
-WHOLE_LIMIT = 1 << 30
+_WAITING = 8 << 20
+"""Characters of interleaved lines that are gathered before each owner reads its share."""
+_MOST_TEXTS = MAX_NODES
+_BUG_REPORT = "Start of NVIDIA bug report log file"
+_LOG_SECTION = re.compile(r"^(?: {1,4}(?:/var/log/\S+|journalctl -b -?\d):|_{20,})$", re.MULTILINE)
+_SYSLOG_KERNEL = re.compile(r" (\S+) kernel: ")
 
 
 @dataclass(frozen=True)
 class SavedFile:
-    text: str = field(repr=False)
-    """Empty if it is large and only a kernel log, or nothing known."""
-    facts: dict[str, Any] = field(default_factory=dict, repr=False)
-    """What was read from the stream, by the tool's key."""
-    shown: frozenset[str] | None = None
-    """The keys of the tools whose output it holds, if that has been worked out."""
-
-    def shows(self, tool: Tool[Any]) -> bool:
-        if self.shown is not None:
-            return tool.evidence_key in self.shown
-        return bool(tool.recognise and tool.recognise(self.text))
+    path: str
+    texts: dict[Label, SavedText]
+    first_host: str = ""
+    """Whose the text with no label is, if a prompt or a system log says so."""
 
 
-def read(name: str) -> SavedFile:
-    blocks = pasted.blocks(name)
-    start = list(itertools.islice(blocks, 2))
-    if len(start) < 2:
-        return SavedFile("".join(start))
-    try:
-        return _stream(name, itertools.chain(start, blocks))
-    except OSError as error:
-        raise BadInput(f"cannot read {name}, as it needs room in {tempfile.gettempdir()}: {error.strerror}") from None
+def read(path: str) -> SavedFile:
+    blocks = pasted.blocks(path)
+    first = next(blocks, "")
+    if "\0" in first[:2000].strip("\0") and first.count("\ufffd", 0, 2000) > 20:
+        raise pasted.NotText(f"{path} is not a text file")
+    blocks = itertools.chain([first], blocks)
+    if _BUG_REPORT in first[:2000]:
+        return SavedFile(path, {NOBODY: _bug_report(path, blocks)})
+    reader = _Reader(path)
+    whole = any(tool.recognise and tool.recognise(first) for tool in filter(is_collective, recognisable()))
+    for block in filter(None, blocks):
+        reader.feed(block, join_tasks=whole)
+    return reader.finish()
 
 
-def recognisable() -> list[Tool[Any]]:
-    """The built-in tools that `explain` knows."""
-    names = (module.name for module in pkgutil.walk_packages(hardware.__path__, f"{hardware.__name__}."))
-    modules = (importlib.import_module(name) for name in names if ".onnode." not in name)
-    values = (value for module in modules for value in vars(module).values())
-    return list({tool.evidence_key: tool for tool in values if isinstance(tool, Tool) and tool.recognise}.values())
+class _Reader:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._splitter = Splitter()
+        self._texts: dict[Label, SavedText] = {}
+        self._waiting: dict[Label, list[Piece]] = {}
+        self._size = 0
+
+    def feed(self, block: str, *, join_tasks: bool) -> None:
+        if count := self._kernel_lines(block):
+            self._flush()
+            piece = self._splitter.plain(block, count)
+            self._text(piece.label).feed_kernel(block, piece.numbers)
+            return
+        for piece in self._splitter.split(block, join_tasks=join_tasks):
+            self._waiting.setdefault(piece.label, []).append(piece)
+        self._size += len(block)
+        if self._size > _WAITING or len(self._waiting) == 1:
+            self._flush()
+
+    def finish(self) -> SavedFile:
+        self._flush()
+        self._text(NOBODY)
+        for text in self._texts.values():
+            text.finish()
+        return SavedFile(self._path, self._texts, self._splitter.first_host)
+
+    def _kernel_lines(self, block: str) -> int:
+        """How many lines a large block has, if all are one host's kernel's. Then no other search is needed."""
+        if len(block) < pasted.BLOCK // 2 or not block.endswith("\n"):
+            return 0
+        starts = (0, block.find("\n", len(block) // 2) + 1, block.rfind("\n", 0, -1) + 1)
+        lines = [block[start : start + LONGEST].partition("\n")[0] for start in starts]
+        if not all(is_kernels(parse_line(line)) for line in lines):
+            return 0
+        count = block.count("\n")
+        if host := _SYSLOG_KERNEL.search(lines[0]):
+            return count if self._splitter.is_one_hosts(host[1]) and block.count(host[0]) == count else 0
+        return count if block[0] == "[" and block.count("\n[") == count - 1 else 0
+
+    def _flush(self) -> None:
+        for label, pieces in self._waiting.items():
+            text = self._text(label)
+            for command, run in itertools.groupby(pieces, lambda piece: piece.command):
+                own = list(run)
+                text.prompt(command)
+                text.feed("".join(piece.text for piece in own), [n for piece in own for n in piece.numbers])
+        self._waiting, self._size = {}, 0
+
+    def _text(self, label: Label) -> SavedText:
+        if label not in self._texts:
+            if len(self._texts) > _MOST_TEXTS:
+                raise BadInput(f"{self._path} names over {_MOST_TEXTS:,} hosts or tasks, which is the limit")
+            self._texts[label] = SavedText(self._path, JobLog(label.hosts, label.task))
+        return self._texts[label]
 
 
-def _stream(name: str, blocks: Iterable[str]) -> SavedFile:
-    scan, others, size = Scan(), _OtherTools(), 0
-    once_only = name == "-" or not Path(name).is_file()
-    with tempfile.SpooledTemporaryFile(pasted.BLOCK) as copy:
-        for block in blocks:
-            scan.feed(block)
-            others.feed(block)
-            size += len(block)
-            if size > WHOLE_LIMIT and others.shown:
-                raise BadInput(f"{name} is over the limit of {WHOLE_LIMIT >> 30} GiB for anything but a kernel log")
-            if once_only and size <= WHOLE_LIMIT:
-                copy.write(block.encode())
-        copy.seek(0)
-        text = "" if not others.shown else copy.read().decode() if once_only else pasted.read(name)
-    log = scanned(scan) if scan.recognised else None
-    facts = {KERNEL_LOG.evidence_key: log} if log else {}
-    return SavedFile(text, facts, frozenset([*others.shown, *facts]))
+def _bug_report(path: str, blocks: Iterable[str]) -> SavedText:
+    """It quotes the NVIDIA lines of old logs and of earlier boots, and then has this boot's dmesg."""
+    text, number = SavedText(path, JobLog(), quiet=True), 1
+    quoted: dict[str, Scan] = {}
+    for title, piece in _log_sections(blocks):
+        numbers = range(number, number + piece.count("\n"))
+        number = numbers.stop
+        if title.startswith("/") or title.endswith(("-1:", "-2:")):
+            quoted.setdefault(title, Scan(fold=True)).feed(piece)
+            text.skip("the kernel log of earlier boots", numbers)
+        elif numbers:
+            text.feed(piece, numbers)
+    text.finish()
+    logs = {title: scan.boots() for title, scan in quoted.items() if scan.recognised}
+    journals = [log for title in sorted(logs, reverse=True) if title[0] != "/" for log in logs[title]]
+    text.boots = [*journals, text.boots[-1]] if text.boots else next(iter(logs.values()), [])
+    return text
 
 
-class _OtherTools:
-    """Looks for their output in each block with the one before it, where either has one of their signs."""
-
-    def __init__(self) -> None:
-        self.shown: set[str] = set()
-        self._tools = [tool for tool in recognisable() if tool is not KERNEL_LOG]
-        self._unsigned = [tool for tool in self._tools if not tool.signs]
-        self._signs = Words(sign for tool in self._tools for sign in tool.signs)
-        self._before = ("", "")
-
-    def feed(self, block: str) -> None:
-        signed = "".join(self._signs.lines_in(block))
-        (before, signed_before), self._before = self._before, (block, signed)
-        for tool in self._tools if signed or signed_before else self._unsigned:
-            likely = not tool.signs or any(sign in signed or sign in signed_before for sign in tool.signs)
-            if likely and tool.evidence_key not in self.shown and tool.recognise and tool.recognise(before + block):
-                self.shown.add(tool.evidence_key)
+def _log_sections(blocks: Iterable[str]) -> Iterator[tuple[str, str]]:
+    title = ""
+    for block in blocks:
+        block, start = block if block.endswith("\n") else f"{block}\n", 0
+        for match in _LOG_SECTION.finditer(block):
+            if (new := match[0].strip(" _")) != title:
+                yield title, block[start : match.start()]
+                title, start = new, match.start()
+        yield title, block[start:]

@@ -1,29 +1,29 @@
 """Tool output as people save and paste it, turned back into what the tool printed."""
 
+import bz2
 import codecs
 import contextlib
 import gzip
-import io
+import lzma
 import re
 import sys
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, Any
 
 from nodeproof.model.errors import BadInput
 from nodeproof.model.text import encoding_of, uncoloured
 from nodeproof.model.words import Words
 
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
 SIZE_LIMIT = 16 << 30
+UNPACKED_LIMIT = 1 << 30
 LINE_LIMIT = 8 << 20
 BLOCK = 1 << 18
 
 # `user@host:~$ command`, `[user@host dir]# command`, `$ command` and `PS C:\> command`. A bare `# ` is a comment.
-_PROMPT = re.compile(
+PROMPT = re.compile(
     r"^(?:(?:\([\w.-]+\) )?(?:\[[\w.-]+@[^\]\n]{1,200}\]"
     r"|[\w.-]+@[\w.-]+(?:[: ][^\s$#%]{0,200})?|(?:ba|z)?sh-[\d.]+) ?[$#%]"
     r"|\$|PS [^>\n]{1,200}>)(?: .*)?(?:\n|\Z)|^```\w*(?:\n|\Z)",
@@ -32,8 +32,21 @@ _PROMPT = re.compile(
 _IN_A_PROMPT = Words([*(sign + after for sign in "$#%" for after in " \n"), "PS ", "```"])
 
 
+_PACKED: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
+    b"\x1f\x8b": ("gzip", gzip.open),
+    b"\xfd7zXZ\0": ("xz", lzma.open),
+    b"BZh91AY": ("bzip2", bz2.open),
+}
+_ARCHIVES = {(0, b"PK\x03\x04"): "zip", (0, b"\x28\xb5\x2f\xfd"): "zstd", (257, b"ustar"): "tar"}
+
+
+class NotText(BadInput):
+    """In a folder, such a file is passed over."""
+
+
 def read(name: str) -> str:
-    return "".join(blocks(name))
+    """All of it, without the prompts of a terminal."""
+    return PROMPT.sub("", "".join(blocks(name)))
 
 
 def blocks(name: str) -> Iterator[str]:
@@ -42,9 +55,7 @@ def blocks(name: str) -> Iterator[str]:
         with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
             if name != "-":
                 _check_size(Path(name).stat().st_size, name)
-            yield from map(tidy, _whole_lines(_decoded(file, name), name))
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise BadInput(f"cannot read {name}: it is gzip, but damaged ({error})") from None
+            yield from map(tidy, _whole_lines(_unpacked(file, name), name))
     except OSError as error:
         raise BadInput(f"cannot read {name}: {error.strerror}") from None
 
@@ -53,19 +64,46 @@ def tidy(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n")
     text = uncoloured(re.sub(r"\r+\n?", "\n", text) if "\r" in text else text)
-    text = text.replace("\xa0", " ").replace("\ufeff", "")
-    # The pattern is slow, so it gets only a text that is known to have a prompt.
-    if not text.endswith("\n") or any(map(_PROMPT.match, _IN_A_PROMPT.lines_in(text))):
-        return _PROMPT.sub("", text)
-    return text
+    return text.replace("\xa0", " ").replace("\ufeff", "")
 
 
-def _decoded(file: IO[bytes], name: str) -> Iterator[str]:
-    stream: IO[bytes] | gzip.GzipFile = file
+def has_prompt(text: str) -> bool:
+    """The pattern is slow, so it gets only the lines that may have one."""
+    return not text.endswith("\n") or any(map(PROMPT.match, _IN_A_PROMPT.lines_in(text)))
+
+
+def _unpacked(file: IO[bytes], name: str) -> Iterator[str]:
     data = file.read(BLOCK)
-    if data.startswith(b"\x1f\x8b"):
-        stream = gzip.GzipFile(fileobj=io.BufferedReader(_Rejoined(data, file)))
-        data = stream.read(BLOCK)
+    packing = next((packing for magic, packing in _PACKED.items() if data.startswith(magic)), None)
+    if packing is None:
+        yield from _decoded(data, file, name)
+        return
+    form, unpack = packing
+    with tempfile.SpooledTemporaryFile(16 << 20) as copy:
+        if not file.seekable():
+            copy.write(data)
+            while (data := file.read(BLOCK)) and copy.tell() <= UNPACKED_LIMIT:
+                copy.write(data)
+            file = copy
+        try:
+            # Unpacking is many times quicker than judging, so the size is found first.
+            file.seek(0)
+            stream, size = unpack(file), 0
+            while data := stream.read(16 * BLOCK):
+                if (size := size + len(data)) > UNPACKED_LIMIT:
+                    limit = f"{UNPACKED_LIMIT >> 30} GiB"
+                    raise BadInput(f"{name} unpacks to over the limit of {limit}: unpack it, and give that file")
+            file.seek(0)
+            stream = unpack(file)
+            yield from _decoded(stream.read(BLOCK), stream, name)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise BadInput(f"cannot read {name}: it is {form}, but damaged ({error})") from None
+
+
+def _decoded(data: bytes, stream: IO[bytes], name: str) -> Iterator[str]:
+    for (offset, magic), form in _ARCHIVES.items():
+        if data.startswith(magic, offset):
+            raise NotText(f"{name} is a {form} archive: unpack it, and give the folder or its files")
     encoding, size = encoding_of(data), 0
     decoder = codecs.getincrementaldecoder(encoding)("replace")
     while data:
@@ -84,7 +122,7 @@ def _whole_lines(texts: Iterator[str], name: str) -> Iterator[str]:
         # A carriage return at the very end may yet be followed by its newline.
         cut = held.rfind("\n") + 1 or held.rstrip("\r").rfind("\r") + 1
         if len(held) - cut > LINE_LIMIT:
-            raise BadInput(f"{name} has a line over the limit of {LINE_LIMIT >> 20} MiB: is it text?")
+            raise NotText(f"{name} has a line over the limit of {LINE_LIMIT >> 20} MiB: is it text?")
         if cut:
             yield held[:cut]
         held = held[cut:] + text
@@ -94,19 +132,3 @@ def _whole_lines(texts: Iterator[str], name: str) -> Iterator[str]:
 def _check_size(size: int, name: str) -> None:
     if size > SIZE_LIMIT:
         raise BadInput(f"{name} is over the limit of {SIZE_LIMIT >> 30} GiB")
-
-
-class _Rejoined(io.RawIOBase):
-    """What has been read of a stream, and then its rest. A pipe cannot be rewound."""
-
-    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
-        self._start, self._rest = io.BytesIO(start), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer)
-        data = self._start.read(len(view)) or self._rest.read(len(view))
-        view[: len(data)] = data
-        return len(data)

@@ -1,11 +1,13 @@
 """What `nodeproof explain` prints."""
 
-from typing import TextIO
+from collections.abc import Mapping
+from typing import NamedTuple, TextIO
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from nodeproof.model.finding import Finding
-from nodeproof.model.record import NodeRecord, Record
+from nodeproof.model.record import Gap, NodeRecord, Record
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
 from nodeproof.reports.console import STYLES, console_on
@@ -14,10 +16,31 @@ _EVIDENCE_LINES = 2
 _METRICS = 12
 
 
-def show(record: Record, file: TextIO) -> None:
+class Account(NamedTuple):
+    """What became of a node's input."""
+
+    read: dict[str, str]
+    """By what they were read as, which lines."""
+    unread: str
+    host: str
+    """What the input calls the node, if that is not its name."""
+
+
+def with_accounts(record: Record, accounts: Mapping[str, Account]) -> Record:
+    def amended(node: NodeRecord) -> NodeRecord:
+        account = accounts[node.name]
+        gaps = (Gap("input", f"not read: {account.unread}"),) if account.unread else ()
+        return replace(node, untested=(*node.untested, *gaps), location=node.location or account.host)
+
+    return replace(record, nodes=tuple(map(amended, record.nodes)))
+
+
+def show(record: Record, accounts: Mapping[str, Account], file: TextIO) -> None:
     console = console_on(file)
-    for node in record.nodes:
-        console.print(Text.assemble((printable(node.name), "bold"), ": ", (node.verdict.value, STYLES[node.verdict])))
+    for node in sorted(record.nodes, key=lambda node: node.verdict.accepted):
+        account = accounts[node.name]
+        name = printable(f"{node.name} ({account.host})" if account.host else node.name)
+        console.print(Text.assemble((name, "bold"), ": ", (node.verdict.value, STYLES[node.verdict])))
         # What many checks say alike, such as that the driver is dead, is said once.
         distinct: dict[str, Finding] = {}
         for finding in node.findings:
@@ -26,20 +49,21 @@ def show(record: Record, file: TextIO) -> None:
             word = "note" if finding.verdict == Verdict.HEALTHY else finding.verdict.value
             console.print(Text.assemble("  ", (word, STYLES[finding.verdict]), f" {finding.check}: {finding.text}"))
             for line in finding.evidence[:_EVIDENCE_LINES]:
-                console.print(f"      {line}", style="dim")
-        for line in _details(node):
-            console.print(f"  {line}")
+                console.print(Text(f"      {line}", "dim"))
+        for line in _details(node, account):
+            console.print(Text(f"  {printable(line)}"))
+    for cause in record.causes:
+        console.print(Text(f"Common cause: {printable(cause.message)}"))
     console.print("A file shows only part of a node. Every check not listed as judged is untested.", style="dim")
 
 
-def _details(node: NodeRecord) -> list[str]:
+def _details(node: NodeRecord, account: Account) -> list[str]:
     lines = [
-        f"{m.name}{f' ({m.component})' * bool(m.component)}: {m.value:g} {m.unit}" for m in node.metrics[:_METRICS]
+        f"{m.name}{f' ({m.component})' if m.component else ''}: {m.value:g} {m.unit}" for m in node.metrics[:_METRICS]
     ]
     if len(node.metrics) > _METRICS:
         lines.append(f"... and {len(node.metrics) - _METRICS} more figures, with --json")
+    lines += (f"read as {kind}: {where}" for kind, where in account.read.items())
+    lines += [f"not read: {account.unread}"] if account.unread else []
     judged = [check for check, state in node.checks.items() if state != "skipped" and check != "tested"]
-    not_shown = [check for check, state in node.checks.items() if state == "skipped"]
-    return lines + [
-        f"{title}: {', '.join(checks)}" for title, checks in (("judged", judged), ("not shown", not_shown)) if checks
-    ]
+    return [*lines, f"judged: {', '.join(judged)}"] if judged else lines

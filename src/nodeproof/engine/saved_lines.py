@@ -1,0 +1,81 @@
+"""What each line of a saved text is: the kernel's, a tool's, or neither."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from nodeproof.hardware.base import Tool
+from nodeproof.hardware.kernel.lines import LONGEST, parse_line
+from nodeproof.hardware.kernel.scan import has_a_message, is_kernels
+from nodeproof.hardware.saved.job_signs import sign_of, tells_of_an_error
+
+KERNEL, SYSTEM, REST, BLANK = "kernel log", "system log", "rest", ""
+
+_TABLE = re.compile(r"\s*[|+]")
+_DATA = re.compile(r"""[\s|+#=*{}\[\]<"_-]|[\w ()/.%'-]{1,80}(?::|=| {2,}|\t)|/\S+:|[^,]{1,80}(?:,[^,]{1,80})+$""")
+_LOGGED = re.compile(r"\[rank|\[?\d{4}-\d\d-\d\d[T ]|\[?[EWI]\d{3,4} |\W{0,2}(?i:error|fatal|critical)\b")
+_DATE = re.compile(r"\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\s*$")
+_QUOTED = re.compile(r'\s*[|"<]')
+_BRIDGE = 3
+"""So many lines of plain words may stand inside a tool's output."""
+
+
+def kinds_of(lines: Sequence[str], tools: Sequence[Tool[Any]], going_on: str) -> list[str]:
+    """For each line a tool's name, or one of the four kinds above. `going_on` is that of the line before them."""
+    kinds = [_own_kind(line[:LONGEST], tools) for line in lines]
+    names = {tool.name for tool in tools}
+    last, table, gap = going_on, False, list[int]()
+    for n, (line, kind) in enumerate(zip(lines, kinds, strict=True)):
+        if kind == BLANK:
+            continue
+        if kind == REST and last == KERNEL and (line[0] in " \t" or line.startswith("-- ")):
+            kinds[n] = KERNEL
+        elif kind != REST:
+            if kind == last and kind in names:
+                for between in gap:
+                    kinds[between] = kind
+            last, table, gap = kind, bool(_TABLE.match(line)), []
+            if kind in names:
+                _extend_back(lines, kinds, n, table)
+        elif last in names and _continues(line, table):
+            for between in [*gap, n]:
+                kinds[between] = last
+            gap = []
+        elif last in names and not table and len(gap) < _BRIDGE and not _is_a_failure(line):
+            gap.append(n)
+        else:
+            last, gap = REST, []
+    return kinds
+
+
+def _own_kind(line: str, tools: Sequence[Tool[Any]]) -> str:
+    if not line.strip():
+        return BLANK
+    entry = parse_line(line)
+    if is_kernels(entry):
+        return KERNEL
+    signed = [tool for tool in tools if any(sign in line for sign in tool.signs)]
+    if signed:
+        return signed[0].name
+    if entry.prefixed and entry.sender != "kernel":
+        return SYSTEM
+    return KERNEL if has_a_message(line) else REST
+
+
+def _extend_back(lines: Sequence[str], kinds: list[str], start: int, table: bool) -> None:
+    for n in range(start - 1, -1, -1):
+        if kinds[n] == REST and (_continues(lines[n], table) or _DATE.match(lines[n])):
+            kinds[n] = kinds[start]
+        elif kinds[n] != BLANK:
+            return
+
+
+def _continues(line: str, table: bool) -> bool:
+    if table:
+        return bool(_TABLE.match(line))
+    line = line[:LONGEST]
+    return bool(_DATA.match(line)) and not _LOGGED.match(line) and bool(_QUOTED.match(line) or not sign_of(line))
+
+
+def _is_a_failure(line: str) -> bool:
+    return bool(sign_of(line[:LONGEST])) or tells_of_an_error(line[:LONGEST])

@@ -1,0 +1,222 @@
+"""Tells the first failure of a job from those that followed it, and the hardware's from the job's own."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from nodeproof.hardware.base import Tool
+from nodeproof.hardware.saved.job_log import Failure, JobLog
+from nodeproof.hardware.saved.job_signs import ENDED, EXCEPTION, NODE_FAILURE, STOPPED, UNCLEAR
+from nodeproof.model.command import Command, Result
+from nodeproof.model.text import counted, one_line
+from nodeproof.model.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class JobFault:
+    """What a job's log says of one node, or of the job as a whole."""
+
+    code: str
+    verdict: Verdict
+    message: str
+    lines: tuple[str, ...] = ()
+    component: str = ""
+    reproduce: str = ""
+
+
+@dataclass(frozen=True)
+class Blame:
+    fault: JobFault
+    host: str
+    """Empty if the log does not show it, or if no one node is to blame."""
+    log: JobLog
+
+
+class Job:
+    """The logs of one job. `fold` writes host names in short form."""
+
+    def __init__(self, logs: Sequence[JobLog], fold: Callable[[Iterable[str]], str]) -> None:
+        self._fold = fold
+        self._failures = [(failure, log) for log in logs for failure in log.failures.values()]
+        self._ranks = {rank: host for log in logs for rank, host in log.rank_hosts.items()}
+        self._tasks = {task: host for log in logs for task, host in log.task_hosts.items()}
+        self._addresses = {address: host for log in logs for address, host in log.addresses.items()}
+        for log in (log for log in logs if log.task is not None):
+            if len(own := [log.host] if log.host else list(log.own_hosts)) == 1:
+                self._tasks.setdefault(log.task or 0, own[0])
+        # Under torchrun, a task is a node and starts several ranks.
+        self._tasks_are_ranks = not any(log.torchrun for log in logs) and all(
+            None in (f.rank, f.task) or f.rank == f.task for f, _ in self._failures
+        )
+        named = (host for log in logs for host in (log.host, *log.hosts) if host)
+        self.hosts = list({_short(host): host for host in named}.values())
+        for failure, log in self._failures:
+            failure.host = failure.host or self._host_of(failure, log)
+
+    def host_of_task(self, task: int) -> str:
+        return self._tasks.get(task, "")
+
+    def blame(self) -> list[Blame]:
+        """Empty if nothing failed."""
+        if certain := self._of("hardware") + [pair for pair in self._of("node") if pair[0].sign == NODE_FAILURE]:
+            return self._on_nodes(certain)
+        own = [pair for pair in self._of("job") if not self._came_later(*pair)]
+        suspects = [pair for pair in self._of("node") if not any(_before(other, pair) for other in own)]
+        # A rank that dies leaves its peers' transfers unanswered.
+        unclear = [pair for pair in self._of("unclear") if not self._came_later(*pair)]
+        known = [pair for pair in unclear if pair[0].sign != UNCLEAR]
+        network = [pair for pair in self._of("network") if all(_before(pair, other) for other in own + known)]
+        if suspects:
+            return self._on_nodes(suspects)
+        if network:
+            return self._on_network(network)
+        if own:
+            failure, log = _first(own)
+            message = f"{failure.sign.meaning}{self._where(failure)}, which is no fault of the hardware"
+            fault = JobFault(failure.sign.code, Verdict.HEALTHY, message + self._followers(own), (failure.line,))
+            return [Blame(fault, "", log)]
+        return [self._unexplained(known or unclear)] if self._failures else []
+
+    def _on_nodes(self, causes: list[tuple[Failure, JobLog]]) -> list[Blame]:
+        by_node: dict[tuple[str, str, int], list[tuple[Failure, JobLog]]] = {}
+        placed = {failure.sign.code for failure, _ in causes if failure.host}
+        for failure, log in causes:
+            # A launcher repeats its ranks' errors, without saying whose they are.
+            if failure.host or failure.sign.code not in placed:
+                by_node.setdefault(
+                    (_short(failure.host), failure.sign.code, 0 if failure.host else id(log)), []
+                ).append((failure, log))
+        condemned = {host for (host, _, _), same in by_node.items() if same[0][0].sign.verdict.condemns}
+        blames = []
+        for (host, _, _), same in by_node.items():
+            failure, log = next((pair for pair in same if pair[0].rank is not None), same[0])
+            if failure.sign == NODE_FAILURE and host in condemned:
+                continue
+            sign, gpu = failure.sign, next((other.gpu for other, _ in same if other.gpu is not None), None)
+            message = sign.meaning + ("" if sign == NODE_FAILURE else self._where(failure))
+            if sign == NODE_FAILURE:
+                message += f" ({failure.host})"
+            elif not failure.host:
+                message += "; the log does not name that node"
+            command = self._command([failure.host] if failure.host else self.hosts)
+            message += self._followers(causes) + ("" if sign.verdict.condemns else f". Test it: {command}")
+            lines = tuple(other.line for other, _ in same)
+            component = "" if gpu is None or sign.code == "job.network-error" else f"CUDA device {gpu}"
+            blames.append(
+                Blame(JobFault(sign.code, sign.verdict, message, lines, component, command), failure.host, log)
+            )
+        return blames
+
+    def _on_network(self, causes: list[tuple[Failure, JobLog]]) -> list[Blame]:
+        paths = {frozenset(filter(None, map(_short, (f.host, self._peer(f))))) for f, _ in causes} - {frozenset()}
+        ends = Counter(end for path in paths for end in path)
+        failure, log = _first(causes)
+        lines = tuple(other.line for other, _ in causes)
+        if len(paths) > 1 and len(common := [end for end, count in ends.items() if count == len(paths)]) == 1:
+            host, suspects = common[0], common
+            message = f"every failed transfer was between {host} and another node ({counted(len(paths), 'path')})"
+        else:
+            host, peer = failure.host, self._peer(failure)
+            suspects = list(ends) or self.hosts
+            message = f"{failure.sign.meaning}{self._where(failure)}"
+            if peer:
+                message += f", with the peer {peer}" + ("" if peer == failure.peer else f" ({failure.peer})")
+            message += "; either end, or the path between them, may be at fault"
+        command = self._command(suspects if len(suspects) > 1 else [*suspects, *(e for e in ends if e != host)][:3])
+        message += f"{self._followers(causes)}. Test them: {command}"
+        return [Blame(JobFault(failure.sign.code, Verdict.INCONCLUSIVE, message, lines, "", command), host, log)]
+
+    def _unexplained(self, unclear: list[tuple[Failure, JobLog]]) -> Blame:
+        timeouts = [pair for pair in self._of("follows") if pair[0].sign != ENDED]
+        told = [pair for pair in unclear if "Traceback (" not in pair[0].line]
+        failure, log = _first(told or timeouts or unclear or self._failures)
+        command = self._command(self.hosts)
+        if failure.sign.cause == "unclear":
+            said = f" ({one_line(failure.line, 160)})" if failure.sign == UNCLEAR else ""
+            message = f"the first failure was{self._where(failure) or ' this'}: {failure.sign.meaning}{said}"
+        else:
+            message = f"{failure.sign.meaning}{self._where(failure)}, but a rank that reports this is seldom the cause"
+        message += f". The log does not show that any node is at fault. Test the job's nodes: {command}"
+        return Blame(JobFault(failure.sign.code, Verdict.INCONCLUSIVE, message, (failure.line,), "", command), "", log)
+
+    def _of(self, cause: str) -> list[tuple[Failure, JobLog]]:
+        return [pair for pair in self._failures if pair[0].sign.cause == cause]
+
+    def _came_later(self, failure: Failure, log: JobLog) -> bool:
+        """A time limit or a plain exception may itself follow from a hang."""
+        if failure.sign not in (STOPPED, EXCEPTION, UNCLEAR):
+            return False
+        hangs = (pair for pair in self._failures if pair[0].sign.cause in ("follows", "node", "network"))
+        for other, own_log in hangs:
+            # The ranks' lines reach a shared file in no fixed order.
+            ordered = failure.sign == STOPPED or (other.time and failure.time) or other.rank == failure.rank
+            if other.sign != ENDED and ordered and _before((other, own_log), (failure, log)):
+                return True
+        return False
+
+    def _host_of(self, failure: Failure, log: JobLog) -> str:
+        rank, task = failure.rank, failure.task
+        if task is not None and task in self._tasks:
+            return self._tasks[task]
+        if rank is not None and rank in self._ranks:
+            return self._ranks[rank]
+        if rank is not None and self._tasks_are_ranks and rank in self._tasks:
+            return self._tasks[rank]
+        # In a file that ranks share, the one host that is named may be another rank's.
+        alone = len(log.ranks) <= 1 and not log.task_hosts
+        return next(iter(log.own_hosts)) if alone and len(log.own_hosts) == 1 else ""
+
+    def _peer(self, failure: Failure) -> str:
+        return self._addresses.get(failure.peer, failure.peer)
+
+    def _where(self, failure: Failure) -> str:
+        rank = f" in rank {failure.rank}" if failure.rank is not None else ""
+        task = f" in task {failure.task}" if failure.task is not None else ""
+        return (rank or task) + (f" on {failure.host}" if failure.host else "")
+
+    def _followers(self, causes: list[tuple[Failure, JobLog]]) -> str:
+        others = {_process(*pair) for pair in self._of("follows") + self._of("network") if _is_a_rank(pair[0])}
+        count = len(others - {_process(*pair) for pair in causes})
+        return f"; {counted(count, 'other rank')} then timed out or stopped" if count else ""
+
+    def _command(self, hosts: Sequence[str]) -> str:
+        return f"nodeproof run --nodes '{self._fold(hosts)}' --level deep" if hosts else _ANY_NODES
+
+
+_ANY_NODES = "nodeproof run --nodes NODES --level deep (`sacct -j JOB -o NodeList%200` lists a Slurm job's nodes)"
+
+
+def _short(host: str) -> str:
+    return host if host[:1].isdigit() else host.partition(".")[0]
+
+
+def _is_a_rank(failure: Failure) -> bool:
+    return (failure.rank, failure.task) != (None, None)
+
+
+def _process(failure: Failure, log: JobLog) -> object:
+    return failure.task if failure.rank is None else failure.rank
+
+
+def _before(one: tuple[Failure, JobLog], other: tuple[Failure, JobLog]) -> bool:
+    """Only where the logs prove it."""
+    if one[0].time and other[0].time:
+        return one[0].time < other[0].time
+    return one[1] is other[1] and one[0].number < other[0].number
+
+
+def _first(failures: list[tuple[Failure, JobLog]]) -> tuple[Failure, JobLog]:
+    first = failures[0]
+    for pair in failures:
+        first = pair if _before(pair, first) else first
+    return first
+
+
+def _never_run(result: Result) -> list[JobFault]:
+    """`explain` works these facts out for all the nodes of a job together."""
+    return []
+
+
+JOB_LOG = Tool("job-log", lambda _: Command(script=""), _never_run)
+UNREAD_ERRORS = Tool("unread-errors", lambda _: Command(script=""), _never_run)
+"""Lines that tell of an error, and that nothing understood."""

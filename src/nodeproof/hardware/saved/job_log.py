@@ -1,0 +1,164 @@
+"""Finds the failures in a job's log, and what it shows of where each rank ran."""
+
+import re
+from dataclasses import dataclass, field
+
+from nodeproof.hardware.neuron.codes import runtime_faults
+from nodeproof.hardware.saved.job_signs import ENDED, NODE_FAILURE, WORDS, Sign, sign_of, tells_of_an_error
+from nodeproof.model.words import Words
+
+_MOST_FAILURES, _MOST_ERRORS, _LONGEST = 50_000, 12, 2000
+_WORDS = Words(WORDS)
+_PLACES = Words([" nranks ", "NCCL INFO Bootstrap", "NCCL INFO NET/", "host", "Host", "HOST", "NODENAME", "unning on"])
+_JOB_WORDS = Words(["NCCL ", "[rank", "srun: ", "slurmstepd", "torch", " loss", "Traceback", "deepspeed"])
+
+_HOST = r"[A-Za-z0-9][\w.-]{0,100}"
+_NCCL = re.compile(rf"(?<![\w.-])({_HOST}):\d{{1,8}}:\d{{1,8}} \[(\d{{1,2}})\] ")
+_NCCL_RANK = re.compile(r" rank (\d{1,6}) nranks (\d{1,6}) cudaDev")
+_OWN_ADDRESS = re.compile(r"(?:Using|OOB) \S{1,30}?:(\d{1,3}(?:\.\d{1,3}){3})<")
+_RANK = re.compile(r"\[rank ?(\d{1,6})\]|\bRank (\d{1,6})\]")
+_LABEL = re.compile(r" *(\d{1,6}): ")
+_RAY = re.compile(r"\bpid=\d+, ip=([\d.]{7,15})")
+_SAYS_HOST = re.compile(
+    rf"(?:\b(?i:host(?:name)?|SLURMD_NODENAME) *[=:] *|[Rr]unning on (?:(?:host|node):? )?)({_HOST})"
+)
+_SAYS_RANK = re.compile(r"(?<![\w-])(?<!local )(?i:(?:global_)?rank)[ =:]{1,9}(\d{1,6})\b")
+_TASKS = re.compile(rf"srun: error: ({_HOST}): tasks? ([\d,-]{{1,200}}):")
+_STEP = re.compile(rf"\*\*\* (?:STEP|JOB) \S+ ON ({_HOST}) CANCELLED")
+_FAILED_NODE = re.compile(rf"(?:Node failure on|on failed node|Nodes?) ({_HOST}(?:\[[\d,-]{{1,200}}\])?)")
+_MPI = re.compile(rf"process rank (\d{{1,6}}) with PID \d+ on node ({_HOST})")
+_ELASTIC = re.compile(rf"host +: ({_HOST})\n.{{0,60}}?rank +: (\d{{1,6}}) \(local_rank")
+_PEER = re.compile(r"(?:peer|[Cc]onnect to) ([\w.-]{1,100})<\d")
+_TIME = re.compile(r"(?:\d{4}-(\d\d)-(\d\d)[T ]|\b[EWIF](\d\d?)(\d\d) )(\d\d):(\d\d):(\d\d(?:[.,]\d{1,9})?)")
+
+
+@dataclass
+class Failure:
+    sign: Sign
+    line: str
+    number: int
+    """Its place among the failures of its log."""
+    host: str = ""
+    rank: int | None = None
+    task: int | None = None
+    """The launcher's label. It is the rank too, unless each task starts several ranks."""
+    gpu: int | None = None
+    """As the process numbers its GPUs."""
+    peer: str = ""
+    time: tuple[float, ...] = ()
+
+
+@dataclass
+class JobLog:
+    """One process's output, or that of a whole job, fed in pieces of whole lines."""
+
+    host: str = ""
+    task: int | None = None
+    """Like `host`, what a label on its lines says."""
+    failures: dict[tuple[object, ...], Failure] = field(default_factory=dict)
+    """The first of each kind on each rank."""
+    errors: list[str] = field(default_factory=list)
+    """The first few lines that tell of an error and are no known sign."""
+    hosts: dict[str, None] = field(default_factory=dict)
+    """All that it names."""
+    ranks: set[int] = field(default_factory=set)
+    rank_hosts: dict[int, str] = field(default_factory=dict)
+    task_hosts: dict[int, str] = field(default_factory=dict)
+    addresses: dict[str, str] = field(default_factory=dict)
+    """Hosts by IP address."""
+    own_hosts: dict[str, None] = field(default_factory=dict)
+    """The hosts that its own processes say they run on."""
+    torchrun: bool = False
+    recognised: bool = False
+    _widest: int = 0
+
+    def feed(self, text: str, *, hardware_only: bool = False) -> None:
+        """`hardware_only` is for text that is something else's, such as a system log."""
+        if not hardware_only:
+            self.recognised = self.recognised or _JOB_WORDS.any_in(text)
+            self.torchrun = self.torchrun or "distributed.elastic" in text or "distributed/elastic" in text
+            self._note_places(text)
+        for whole in _WORDS.lines_in(text):
+            line = whole[:_LONGEST]
+            sign = _neuron_sign(line) or sign_of(line)
+            if sign and (sign.cause == "hardware" or not hardware_only):
+                self._add(sign, line)
+            elif not hardware_only and len(self.errors) < _MOST_ERRORS and tells_of_an_error(line):
+                self.errors.append(line)
+
+    def _add(self, sign: Sign, line: str) -> None:
+        failure = Failure(sign, line, len(self.failures), self.host, task=self.task)
+        if self.task is None and (label := _LABEL.match(line)):
+            failure.task = int(label[1])
+        if rank := _RANK.search(line):
+            failure.rank = int(rank[1] or rank[2])
+            self.ranks.add(failure.rank)
+        if nccl := _NCCL.search(line):
+            failure.host, failure.gpu = self.host or nccl[1], int(nccl[2])
+            self._place(nccl[1], failure.rank, failure.task)
+        elif ray := _RAY.search(line):
+            failure.host = ray[1]
+        if sign == NODE_FAILURE and (node := _FAILED_NODE.search(line)):
+            failure.host, failure.task = node[1].rstrip("."), None
+        elif sign == ENDED:
+            self._note_launcher(line)
+        if peer := _PEER.search(line):
+            failure.peer = peer[1]
+        if time := _TIME.search(line[:200]):
+            failure.time = tuple(float(part.replace(",", ".")) for part in time.groups() if part)
+        if failure.host:
+            self.hosts[failure.host] = None
+        self.recognised = True
+        if len(self.failures) < _MOST_FAILURES or sign.cause == "hardware":
+            self.failures.setdefault((sign, failure.host, failure.rank, failure.task, failure.peer), failure)
+
+    def _note_places(self, text: str) -> None:
+        for host, rank in _ELASTIC.findall(text) if "(local_rank" in text else ():
+            self.hosts[host], self.rank_hosts[int(rank)] = None, host
+        for whole in _PLACES.lines_in(text):
+            line = whole[:_LONGEST]
+            task = int(label[1]) if (label := _LABEL.match(line)) else None
+            if nccl := _NCCL.search(line):
+                rank = None
+                # A smaller communicator numbers its ranks anew.
+                if (found := _NCCL_RANK.search(line)) and int(found[2]) >= self._widest:
+                    if int(found[2]) > self._widest > 0:
+                        self.rank_hosts.clear()
+                    rank, self._widest = int(found[1]), int(found[2])
+                self._place(nccl[1], rank, task)
+                self.addresses |= dict.fromkeys(_OWN_ADDRESS.findall(line), nccl[1])
+            elif (said := _SAYS_HOST.search(line)) and _is_a_name(said[1]) and "master" not in line.lower():
+                own_rank = _SAYS_RANK.search(line)
+                self._place(said[1].rstrip("."), int(own_rank[1]) if own_rank else None, task)
+
+    def _note_launcher(self, line: str) -> None:
+        if tasks := _TASKS.search(line):
+            self.hosts[tasks[1]] = None
+            for first, last in re.findall(r"(\d{1,6})(?:-(\d{1,6}))?", tasks[2]):
+                self.task_hosts |= dict.fromkeys(range(int(first), int(last or first) + 1)[:1024], tasks[1])
+        elif step := _STEP.search(line):
+            self.hosts[step[1]] = None
+        elif mpi := _MPI.search(line):
+            self.hosts[mpi[2]], self.task_hosts[int(mpi[1])] = None, mpi[2]
+
+    def _place(self, host: str, rank: int | None, task: int | None) -> None:
+        self.hosts[host] = self.own_hosts[host] = None
+        if rank is not None:
+            self.ranks.add(rank)
+            self.rank_hosts[rank] = host
+        if task is not None:
+            self.task_hosts[task] = host
+
+
+def _is_a_name(word: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z][\w.-]*\d[\w.-]*", word)) and not re.match(r"(?i:cuda|python)|GPU", word)
+
+
+def _neuron_sign(line: str) -> Sign | None:
+    for fault in runtime_faults(line):
+        meaning = fault.meaning
+        where = f" on {fault.component}" if fault.component else ""
+        if meaning.verdict.condemns:
+            return Sign(meaning.code, "hardware", meaning.text + where, meaning.verdict)
+        return Sign("job.timeout", "follows", "a Neuron core or a collective timed out")
+    return None

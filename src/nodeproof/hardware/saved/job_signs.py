@@ -1,0 +1,171 @@
+"""The lines by which a job tells that it failed, and what each says about the cause.
+
+CUDA's words are those of cudaGetErrorString. The others are from the source of NCCL, PyTorch and Slurm.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+from nodeproof.model.verdict import Verdict
+
+Cause = Literal["hardware", "node", "network", "job", "unclear", "follows"]
+"""What a failure points to.
+
+- `hardware`: only a fault of the reporting node gives it.
+- `node`: the node's hardware or set-up may be at fault.
+- `network`: the node, its peer or the path between them may be.
+- `job`: the job's own code, size or limits.
+- `unclear`: an error that says nothing of its cause.
+- `follows`: what a rank says when another has failed.
+"""
+
+
+class Sign(NamedTuple):
+    code: str
+    cause: Cause
+    meaning: str
+    verdict: Verdict = Verdict.INCONCLUSIVE
+
+
+NODE_FAILURE = Sign("job.node-failure", "node", "Slurm says that this node failed")
+TIMEOUT = Sign("job.timeout", "follows", "a collective timed out")
+ENDED = Sign("job.ended", "follows", "a process was ended, or lost its peers")
+STOPPED = Sign("job.stopped", "job", "the scheduler or a person ended the job")
+EXCEPTION = Sign("job.own-error", "job", "the job's code raised an error")
+UNCLEAR = Sign("job.error", "unclear", "an error that does not show its cause")
+
+# A line belongs to the first sign that matches it.
+_SIGNS = [
+    (
+        r"uncorrectable ECC error (?:encountered|detected)|cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE",
+        Sign("gpu.ecc.uncorrectable", "hardware", "a GPU had an uncorrectable ECC error", Verdict.REBOOT),
+    ),
+    (
+        r"uncorrectable NVLink error|cudaErrorNvlinkUncorrectable|CUDA_ERROR_NVLINK_UNCORRECTABLE",
+        Sign("job.nvlink-error", "hardware", "a GPU had an uncorrectable NVLink error", Verdict.REBOOT),
+    ),
+    (
+        r"GPU is lost|GpuIsLost|NVML_ERROR_GPU_IS_LOST|GPU has fallen off the bus",
+        Sign("gpu.lost", "hardware", "a GPU is lost", Verdict.REBOOT),
+    ),
+    (
+        r"GPU requires (?:reset|restart)|NVMLError_ResetRequired",
+        Sign("gpu.reset-required", "hardware", "a GPU asks to be reset", Verdict.REBOOT),
+    ),
+    (r"Node failure on |Killing job_id \d+ on failed node|Nodes? \S+ not responding", NODE_FAILURE),
+    (
+        r"out of memory|OutOfMemoryError|OUT_OF_MEMORY|oom[-_]kill|Out Of Memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|RESOURCE_EXHAUSTED|\bMemoryError|std::bad_alloc|Exceeded (?:job|step) memory limit|OOMKilled",
+        Sign("job.out-of-memory", "job", "the job ran out of memory"),
+    ),
+    (
+        r"device-side assert|Assertion `.{1,200}` failed|cudaErrorAssert",
+        Sign("job.own-error", "job", "an assertion in one of the job's GPU kernels failed"),
+    ),
+    (
+        r"No space left on device|Disk quota exceeded|Duplicate GPU detected|invalid device ordinal|ncclInvalidUsage"
+        r"|no kernel image is available|[Aa]ddress already in use|ibv_\w+ failed.{0,40}Cannot allocate memory"
+        r"|unsupported toolchain|invalid configuration argument|too many resources requested",
+        Sign("job.own-error", "job", "the job is set up wrongly, or ran out of space"),
+    ),
+    (r"DUE TO (?:TIME LIMIT|PREEMPTION)|KeyboardInterrupt", STOPPED),
+    (
+        r"Invalid access of peer GPU memory over nvlink|cudaErrorContained|CUDA_ERROR_CONTAINED",
+        Sign("job.gpu-error", "node", "a GPU had an NVLink or hardware error, or the job used a bad peer address"),
+    ),
+    (
+        r"illegal memory access|ILLEGAL_ADDRESS|misaligned address|illegal instruction was|Memory access fault by GPU",
+        Sign("job.bad-address", "unclear", "a GPU kernel used a bad address, which is usually the job's own bug"),
+    ),
+    (
+        r"system not yet initialized|SYSTEM_NOT_READY|cudaErrorSystemNotReady|Failed to bind NVLink SHARP",
+        Sign("job.gpu-setup", "node", "the NVLink fabric is not ready: check Fabric Manager"),
+    ),
+    (
+        r"[Dd]river/library version mismatch|unsupported display driver|driver version is insufficient"
+        r"|forward compatibility was attempted|SYSTEM_DRIVER_MISMATCH|NVIDIA driver on your system is too old",
+        Sign("job.gpu-setup", "node", "the NVIDIA driver does not match the job's libraries"),
+    ),
+    (
+        r"busy or unavailable|no CUDA-capable device|No CUDA GPUs are available|CUDA_ERROR_NO_DEVICE"
+        r"|Found no NVIDIA driver|Can't initialize NVML|CUDA driver initialization failed",
+        Sign("job.gpu-setup", "node", "the job could not use the node's GPUs"),
+    ),
+    (
+        r"unspecified launch failure|LAUNCH_FAILED|launch timed out|CUDA unknown error|CUDA_ERROR_UNKNOWN"
+        r"|(?i:CUDA (?:error|failure)\W{1,4}(?:\d+\W+)?unknown error)|hardware stack error|HW Exception by GPU"
+        r"|nvml\w+(?:\(\))? failed: Unknown Error|GPU Hang",
+        Sign("job.gpu-error", "node", "a GPU failed in a way that hardware, the driver or the job can cause"),
+    ),
+    (
+        r"NET/IB ?: .{0,60}Got (?:non-fatal )?async (?:error )?event.{0,40}(?:port error|catastrophic)"
+        r"|NET/IB ?: .{0,60}async fatal event",
+        Sign("job.network-error", "node", "a network port or card reported an error"),
+    ),
+    # Status 5 is a request that was flushed after an earlier error.
+    (r"Got completion .{0,120}(?:error |status=)(?:5\b|IBV_WC_WR_FLUSH_ERR)", ENDED),
+    (
+        r"NET/\w+ ?: Got (?:completion|CQE)|NET/OFI .{0,200}completed with error|[Tt]ransport retry count exceeded"
+        r"|Unresponsive receiver|ibv_modify_qp failed|No route to host",
+        Sign("job.network-error", "network", "a transfer over the network failed"),
+    ),
+    (
+        r"Watchdog caught collective operation timeout|[Tt]imeout at NCCL work|watchdog got stuck|Heartbeat monitor"
+        r" timed out|Timed out (?:waiting|after|initializing)|[Ss]ocket [Tt]imeout|wait timeout after"
+        r"|failed to pass monitoredBarrier|RendezvousTimeoutError",
+        TIMEOUT,
+    ),
+    (
+        r"remote process exit|ncclRemoteError|Connection (?:reset|closed) by|Broken pipe|ChildFailedError"
+        r"|NCCL communicator was aborted|closing signal SIG|SignalException|Received \S+ death signal"
+        r"|Some NCCL operations have failed|we are taking the entire process down|dump signal|Rendezvous\w+Error"
+        r"|[Ff]ailed to recv, got 0 bytes|srun: error: \S+: tasks? \d|\*\*\* (?:STEP|JOB) \S+ ON \S+ CANCELLED"
+        r"|failed \(exitcode: |mpirun (?:noticed|detected) that|ORTE has lost communication|DistNetworkError",
+        ENDED,
+    ),
+    (
+        r"\b(?:Value|Key|Type|Index|Attribute|Name|Import|ModuleNotFound|FileNotFound|Assertion|ZeroDivision|Syntax"
+        r"|NotImplemented|Permission|UnboundLocal|Recursion|Unicode\w+|Unpickling|JSONDecode)Error(?::|$)"
+        r"(?!.*(?:CUDA|NCCL|GPU|NaN))"
+        r"|RuntimeError: (?:.*(?:shapes? |size mismatch|sizes? of tensor|Expected (?:all|to)|same dtype|state_dict))",
+        EXCEPTION,
+    ),
+    (
+        r"(?i:CUDA (?:runtime )?(?:error|failure))[: ]|CUDA_ERROR_|CUBLAS_STATUS_(?!SUCCESS)|CUDNN_STATUS_(?!SUCCESS)"
+        r"|HIP error|NCCL error|nccl(?:UnhandledCuda|System|Internal)Error|Segmentation fault|SIGSEGV|SIGBUS"
+        r"|Bus error|(?:^|[]:] ?)(?:[\w.]+\.)?[A-Z]\w*(?:Error|Exception): |Traceback \(most recent call last\)",
+        UNCLEAR,
+    ),
+]
+_SEARCHES = [(re.compile(pattern).search, sign) for pattern, sign in _SIGNS]
+
+WORDS = (
+    *("rror", "RROR", "ail", "AIL", "xception", "imeout", "imed out", "Traceback", "CANCELLED", "NCCL WARN", "ssert"),
+    *("f memory", "f Memory", "oom", "OOM", "bad_alloc", "GPU is lost", "fallen off", "GPU requires", "signal"),
+    *("egmentation", "SIG", "EXHAUSTED", "_STATUS_", "nterrupt", "not responding", "Connection ", "mpirun ", "No "),
+    *("ncorrect", "FATAL", "atal", "CRITICAL", "ritical", "Abort", "Killed", "core dumped", "ismatch", "Can't "),
+    *("memory limit", "quota", "stuck", "ORTE", "retry count", "access fault", "Broken pipe", "Unable", "not found"),
+    *("abort state", "collectives status", "NRT_EXEC", "lost", "denied", "refused", "UNREACHABLE", "anic"),
+)
+"""Each line with a sign or an error has one. They spare the patterns the rest of a large log."""
+
+_ERROR = re.compile(
+    r"\b(?:ERROR|FATAL|FAIL(?:ED|URE)?|CRITICAL|UNREACHABLE|Aborted|Killed|core dumped|Unable to|command not found)\b"
+    r"|(?i:\b(?:error|fatal|failure)(?:: *\S| -?[1-9])|\bfailed\b|uncorrectable|\btimed out\b|\bpanic\b"
+    r"|permission denied|connection refused)|\bCritical\b"
+)
+_HARMLESS = re.compile(
+    r"(?i:\b(?:0|no) (?:uncorrectable|failed|errors?)|(?:error|failed|failure|uncorrectable)\w*\W{1,20}(?:0|no|n/a)\b)"
+    r"|NCCL INFO|Warning: |WARNING|Unable to register cu\w+ factory|\bpdsh@\S+: |^clush: "
+)
+
+
+def sign_of(line: str) -> Sign | None:
+    if "NCCL INFO" in line and "NCCL WARN" not in line:
+        return None
+    return next((sign for search, sign in _SEARCHES if search(line)), None)
+
+
+def tells_of_an_error(line: str) -> bool:
+    """For a line that nothing has understood."""
+    return bool(_ERROR.search(line)) and not _HARMLESS.search(line)
