@@ -8,8 +8,8 @@ FIRST_CHECKS = "reachable or gpu_count or nvlink_count or test_xid or test_stres
 BRIEF_STRESS = "[defaults]\nstress = { seconds = 2, memory = 1, disk = 4 }\n"
 
 
-@pytest.mark.parametrize("counts", [[2], pytest.param([0, 4], marks=pytest.mark.long)], ids=str)
-def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, operator, counts):
+def plant_faults(bed, operator):
+    """Adds 16 nodes. Gives their verdicts from `FIRST_CHECKS`, and the arguments for a brief run."""
     stress_ng = require("stress-ng")
     for number in range(1, 17):
         node = bed.add(f"gpu{number:02}")
@@ -18,16 +18,25 @@ def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, ope
         node.tool("stress-ng", f'exec nice -n 19 {stress_ng} "$@" --vm-bytes 4M --cpu-method int32')
     bed.nodes["gpu02"].gpus(count=7)
     bed.nodes["gpu03"].log("NVRM: Xid (PCI:0000:53:00): 13, pid=9, name=python3, Graphics Exception: ESR 0x50=0x4")
-    (bed.nodes["gpu06"].home / "bin/stress-ng").unlink()
-    bed.nodes["gpu06"].without("stress-ng")
+    bed.nodes["gpu06"].tool("stress-ng", "echo 'sh: 1: stress-ng: not found' >&2; exit 127")
     bed.nodes["gpu07"].tool("stress-ng", "sleep 100000")
     bed.nodes["gpu08"].gpus(links=17)
     bed.nodes["gpu09"].log("NVRM: Xid (PCI:0000:53:00): 79, GPU has fallen off the bus.")
+    expected = dict.fromkeys(bed.nodes, "healthy") | {"gpu02": "reboot", "gpu03": "monitor", "gpu08": "reboot"}
+    expected |= {"gpu06": "inconclusive", "gpu07": "inconclusive", "gpu09": "reboot"}
+    return expected, ["--thresholds", operator.write("site.toml", BRIEF_STRESS)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("counts", [[2], [0, 4]], ids=str)
+def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, operator, counts):
+    expected, arguments = plant_faults(bed, operator)
+    (bed.nodes["gpu06"].home / "bin/stress-ng").unlink()
+    bed.nodes["gpu06"].without("stress-ng")
     bed.nodes["gpu05"].sshd_settings.append(f"AuthorizedKeysFile {keygen(bed.folder / 'other')}.pub")
     bed.start(f"Host gpu04\n  Port {free_port()}")
-    expected = dict.fromkeys(bed.nodes, "healthy") | {"gpu02": "reboot", "gpu03": "monitor", "gpu08": "reboot"}
-    expected |= dict.fromkeys(["gpu04", "gpu05", "gpu06", "gpu07"], "inconclusive") | {"gpu09": "reboot"}
-    arguments = [*bed.options, "-k", FIRST_CHECKS, "--thresholds", operator.write("site.toml", BRIEF_STRESS)]
+    expected |= {"gpu04": "inconclusive", "gpu05": "inconclusive"}
+    arguments += [*bed.options, "-k", FIRST_CHECKS]
 
     for workers in counts:
         run = operator.run(*arguments, "-n", workers)

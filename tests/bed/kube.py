@@ -1,4 +1,4 @@
-"""A real kube-apiserver and etcd on loopback. There is no kubelet and no controller: tests play their parts."""
+"""A real kube-apiserver and etcd on loopback. Tests play the other parts, or start them: see `bed.kubelet`."""
 
 import contextlib
 import itertools
@@ -18,6 +18,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from bed.sshd import free_port, wait_until
 
 _INSTALLED = Path(__file__).resolve().parents[2] / ".venv/kube/bin"
+_PASSING = [("api/v1", kind) for kind in ("pods", "events", "resourcequotas", "limitranges")]
+_PASSING += [("apis/policy/v1", "poddisruptionbudgets"), ("apis/batch/v1", "jobs")]
 _NUMBERS = itertools.count()
 _NAMESPACED = {"ServiceAccount", "Role", "RoleBinding", "ConfigMap", "DaemonSet", "Lease", "PodDisruptionBudget"}
 
@@ -36,7 +38,7 @@ class Kube:
         self.authority = folder / "certs/apiserver.crt"
         self.token = uuid.uuid4().hex
         self.kubeconfig = self.kubeconfig_with(self.token)
-        self._http = urllib3.PoolManager(ca_certs=self.authority, retries=False, timeout=60)
+        self._http = urllib3.PoolManager(ca_certs=self.authority, retries=False, timeout=60, maxsize=256)
 
     def start(self):
         etcd, apiserver = _program("etcd"), _program("kube-apiserver")
@@ -52,8 +54,9 @@ class Kube:
             *(f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}"),
             f"--initial-cluster=default={peers}",
         )
-        self._spawn(
+        self._apiserver = (
             apiserver,
+            "--kubelet-preferred-address-types=InternalIP",
             *(f"--etcd-servers={store}", "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
             *(f"--secure-port={self.server.rpartition(':')[2]}", "--cert-dir=certs", "--token-auth-file=tokens.csv"),
             *("--endpoint-reconciler-type=none", "--authorization-mode=RBAC", "--service-cluster-ip-range=10.0.0.0/24"),
@@ -61,7 +64,24 @@ class Kube:
             *("--service-account-signing-key-file=accounts.key", "--allow-privileged=true"),
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         )
+        self._running = self._spawn(*self._apiserver)
         wait_until(self._ready, 180)
+
+    def restart(self):
+        """Kills the API server, and starts it again."""
+        self.end(self._running)
+        self._running = self._spawn(*self._apiserver)
+        wait_until(self._ready, 180)
+
+    def component(self, name, *arguments):
+        """Starts kube-scheduler or kube-controller-manager. `end` takes what it gives."""
+        options = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
+        return self._spawn(_program(name), *options, *arguments)
+
+    def end(self, process):
+        self.processes.remove(process)
+        process.kill()
+        process.wait()
 
     def _spawn(self, program, *arguments):
         # With the signal, neither outlives a test run that is killed.
@@ -77,6 +97,7 @@ class Kube:
                     stderr=log,
                 )
             )
+        return self.processes[-1]
 
     def _ready(self):
         logs = [path.read_text()[-2000:] for path in self.folder.glob("*.log")]
@@ -92,16 +113,23 @@ class Kube:
             process.wait()
 
     def reset(self):
-        """Takes away all nodes, and the pods, budgets and events of every namespace."""
+        """Takes away all nodes, and the pods, jobs, budgets, limits and events of every namespace."""
         self.call("DELETE", "/api/v1/nodes")
-        for group, kind in (("api/v1", "pods"), ("api/v1", "events"), ("apis/policy/v1", "poddisruptionbudgets")):
+        for group, kind in _PASSING:
             for space in {item["metadata"]["namespace"] for item in self.call("GET", f"/{group}/{kind}")["items"]}:
-                self.call("DELETE", f"/{group}/namespaces/{space}/{kind}?gracePeriodSeconds=0")
+                self.call(
+                    "DELETE", f"/{group}/namespaces/{space}/{kind}?gracePeriodSeconds=0&propagationPolicy=Background"
+                )
 
     def send(self, method, path, body=None, token=None):
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {token or self.token}", "Content-Type": kind}
         return self._http.request(method, self.server + path, body=body and json.dumps(body), headers=headers)
+
+    def watch(self, path):
+        """The reply, which gives a line for each event. The first are for the objects that there are."""
+        url, headers = f"{self.server}{path}?watch=1&resourceVersion=0", {"Authorization": f"Bearer {self.token}"}
+        return self._http.request("GET", url, headers=headers, preload_content=False, timeout=None)
 
     def call(self, method, path, body=None):
         """As the administrator. A PATCH is a strategic merge."""

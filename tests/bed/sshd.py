@@ -24,6 +24,7 @@ mkdir -m 755 /run/sshd
 mount --bind sys /sys && mount --bind kmsg /dev/kmsg && mount --bind boot_id /proc/sys/kernel/random/boot_id || exit
 [ ! -e /etc/resolv.conf ] || mount --bind resolv.conf /etc/resolv.conf || exit
 [ ! -e before_sshd ] || . ./before_sshd
+[ -n "$3" ] || { echo Server listening for nobody >sshd.log; sleep infinity & wait; }
 while $4 "$3" -D -f "$2/sshd_config" -E "$2/sshd.log" & wait $!; [ -e restart_sshd ]; do rm restart_sshd; sleep 2; done
 """
 
@@ -49,6 +50,10 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
     return found
+
+
+def child_of(process):
+    return Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().partition(" ")[0]
 
 
 def keygen(path, kind="ed25519"):
@@ -118,7 +123,17 @@ class BedNode:
         namespaces = ["unshare", "-rmupf" if os.getuid() else "-mupf", "--kill-child", "--mount-proc"]
         namespaces += ["--net"] * self.own_network
         self.process = subprocess.Popen(
-            [*namespaces, "sh", "-c", _ENTER, "sh", self.name, self.home, require("sshd"), as_user],
+            [
+                *namespaces,
+                "sh",
+                "-c",
+                _ENTER,
+                "sh",
+                self.name,
+                self.home,
+                require("sshd") if self.bed.ssh else "",
+                as_user,
+            ],
             stdin=subprocess.DEVNULL,
             env={"PATH": SEARCH_PATH},
             start_new_session=True,
@@ -151,10 +166,14 @@ class BedNode:
         return (self.home / "sshd.log").read_text()
 
     @property
+    def init(self):
+        """Its process 1, as this machine numbers it."""
+        return child_of(self.process)
+
+    @property
     def root(self):
         """The node's own view of the file system."""
-        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
-        return Path("/proc", children.split()[0], "root")
+        return Path("/proc", self.init, "root")
 
     def processes(self):
         """The command lines of all that runs on it, but for sshd and the shell that started sshd."""
@@ -164,7 +183,7 @@ class BedNode:
                 line = (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace").strip()
             except OSError:
                 continue
-            if line and folder.name != "1" and not line.startswith("sshd"):
+            if line and folder.name != "1" and not line.startswith(("sshd", "sleep infinity")):
                 found.append(line)
         return found
 
@@ -180,6 +199,8 @@ class Bed:
         self.key, self.host_key = keygen(folder / "id"), keygen(folder / "host")
         self.ssh_config, self.known_hosts = folder / "ssh_config", folder / "known_hosts"
         self.nodes = {}
+        self.ssh = True
+        """If False, the nodes start no sshd."""
 
     def add(self, name, instance_type="p5.48xlarge", endpoint=None):
         self.nodes[name] = BedNode(self, name, instance_type, endpoint)

@@ -6,7 +6,9 @@ import threading
 
 
 class Wire:
-    def __init__(self, port):
+    def __init__(self, port, idle=None):
+        """As a load balancer does, it ends a connection that has carried nothing for `idle` seconds."""
+        self._idle = idle
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port, self._target = self._listener.getsockname()[1], ("127.0.0.1", port)
         self._ends = []
@@ -42,6 +44,7 @@ class Wire:
                     near.close()
                     continue
                 self._ends += [near, far]
+                far.settimeout(self._idle)
                 for pair in ((near, far), (far, near)):
                     threading.Thread(target=self._carry, args=pair, daemon=True).start()
 

@@ -50,6 +50,11 @@ class Machines:
         allowance = descriptors.Allowance(descriptors.raise_limit(), context.halt)
         pacer, lock = Pacer(processes, context.halt), threading.Lock()
         with contextlib.ExitStack() as stack:
+            pods = None
+            if self.pods:
+                from nodeproof.transport.pods import link
+
+                pods = stack.enter_context(link.opened(self.pods, context, processes, allowance))
 
             @functools.cache
             def read_config() -> SshConfig:
@@ -60,6 +65,8 @@ class Machines:
                     return read_config()
 
             def connect(target: Target) -> Transport:
+                if pods:
+                    return pods(target)
                 if target.host == LOCAL:
                     return RemoteShell(target.name, LocalLink(), context)
                 from nodeproof.transport.ssh import SshLink  # Fabric takes a while to import.

@@ -5,11 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from nodeproof.clients.kubernetes.api import Api, KubernetesError
-from nodeproof.clients.kubernetes.objects import CONTROL_PLANE, Node
+from nodeproof.clients.kubernetes.objects import CONTROL_PLANE, RUN_LABEL, Node
 from nodeproof.inventory.names import check_host
 from nodeproof.model.errors import BadInput
 from nodeproof.model.target import LOCAL, Target
-from nodeproof.model.text import one_line
 
 
 def nodes(selector: str, folder: Path) -> list[Target]:
@@ -51,10 +50,7 @@ def _host(node: Node) -> str:
 
 
 def _standing(node: Node) -> str:
-    ready, against = node.condition("Ready"), []
-    if ready is None or ready.status != "True":
-        said = one_line(ready.message or ready.reason, 160) if ready else ""
-        against.append(f"NotReady: {said}" if said else "NotReady")
+    against = [node.trouble] if node.trouble else []
     if node.spec.unschedulable:
         against.append("cordoned")
     return f"Kubernetes has it as {'; '.join(against)}" if against else ""
@@ -64,7 +60,8 @@ def _occupants(api: Api, chosen: list[Node]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = defaultdict(list)
     try:
         for pod in api.pods(chosen[0].name if len(chosen) == 1 else ""):
-            if devices := pod.devices:
+            # A claim of our own may be this run's, or a dead one's. Each load looks at those for itself.
+            if (devices := pod.devices) and RUN_LABEL not in pod.metadata.labels:
                 found[pod.spec.node_name].append(f"pod {pod.name} holds {', '.join(devices)}")
     except KubernetesError as error:
         # Reading is still safe. Load is not.

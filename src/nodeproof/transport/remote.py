@@ -7,14 +7,14 @@ import shlex
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 
 from msgspec.structs import replace
 
 from nodeproof.model.command import OUTPUT_LIMIT, RESTARTED, Command, Result, failed, timed_out
 from nodeproof.model.text import last_line, one_line
-from nodeproof.transport.base import Context, Link, LinkError
+from nodeproof.transport.base import Context, Link, LinkError, Refused
 from nodeproof.transport.frames import Broken, Frame, Frames, assign, source
 
 _LOGIN_SECONDS = 45
@@ -52,7 +52,11 @@ _CUT = re.compile(r"^$|^mux_client|Connection .*(closed|reset)|Broken pipe")
 
 
 class RemoteShell:
-    def __init__(self, name: str, link: Link, context: Context) -> None:
+    def __init__(
+        self, name: str, link: Link, context: Context, launcher: Callable[[float], Link] | None = None
+    ) -> None:
+        """If a job must start through another link, `launcher` gives it, for a job of up to so many seconds."""
+        self._launcher = launcher or (lambda _: link)
         self._name = name
         self._link = link
         self._context = context
@@ -99,19 +103,20 @@ class RemoteShell:
         longest = command.timeout + _WINDING_UP_SECONDS
         cuts = 0
         if self._hung_mount:
-            return failed("not-run", f"cannot run {command.tool}: {self._hung_mount}")
+            return _refusal(command, "not-run", self._hung_mount)
         while True:
             trouble, pause = "", random.uniform(1, 3)
             try:
                 script = self._job_script(command, may_start=not began)
-                frames, boot_id = self._open(script, self._halt, patient=not began)
+                link = self._link if began else self._launcher(longest)
+                frames, boot_id = self._open(script, self._halt, patient=not began, link=link)
                 with closing(frames):
                     while (frame := frames.next(_SILENCE_SECONDS, self._halt)).words[0] != "end":
                         last_heard = time.monotonic()
                         began = began or last_heard
                         if frame.words[0] == "running" and last_heard > began + longest:
                             return failed("timeout", timed_out(command))
-                        if frame.words[0] == "running" and self._link.awaited:
+                        if frame.words[0] == "running" and link.awaited:
                             pause += min((last_heard - began) / 5, _LONGEST_ABSENCE_SECONDS)
                             break
                     else:
@@ -120,7 +125,7 @@ class RemoteShell:
                         return _job_result(command, frame._replace(words=frame.words[1:]), boot_id)
             except LinkError as error:
                 if not began:
-                    return self._lost(error)
+                    return self._not_started(command, error)
                 trouble = str(error)
             except Broken:
                 trouble, cuts = "the connection dropped", cuts + 1
@@ -166,14 +171,18 @@ class RemoteShell:
     def _reached(self) -> bool:
         return self._name in self._context.answered
 
-    def _open(self, script: str, halt: threading.Event | None, *, patient: bool = True) -> tuple[Frames, str]:
+    def _open(
+        self, script: str, halt: threading.Event | None, *, patient: bool = True, link: Link | None = None
+    ) -> tuple[Frames, str]:
         """Start a script, and give the node's boot id."""
         attempt, until = 0, 0.0
         while True:
             if halt and halt.is_set():
                 raise LinkError(_STOPPED.cause)
             try:
-                return self._greet(script, halt)
+                return self._greet(link or self._link, script, halt)
+            except Refused:
+                raise
             except LinkError as error:
                 attempt, until = attempt + 1, until or time.monotonic() + self._context.patience
                 # A node that has answered before may only be restarting its sshd, or be behind a switch that is.
@@ -182,8 +191,8 @@ class RemoteShell:
                     raise
             (halt or threading.Event()).wait(random.uniform(0.5, 1) * min(0.25 * 2**attempt, 4))
 
-    def _greet(self, script: str, halt: threading.Event | None) -> tuple[Frames, str]:
-        frames = Frames(self._link, script)
+    def _greet(self, link: Link, script: str, halt: threading.Event | None) -> tuple[Frames, str]:
+        frames = Frames(link, script)
         try:
             hello = frames.next(_LOGIN_SECONDS, halt)
         except Broken as broken:
@@ -208,6 +217,11 @@ class RemoteShell:
         if self._halt.is_set():
             return _STOPPED
         return failed("lost", f"{'lost the node' if self._reached else 'cannot connect'}: {error}")
+
+    def _not_started(self, command: Command, error: LinkError) -> Result:
+        if not isinstance(error, Refused) or error.failure == "lost":
+            return self._lost(error)
+        return _refusal(command, error.failure, str(error))
 
     def _job(self, command: Command) -> str:
         digest = hashlib.sha256(f"{self._context.run_id}\0{self._name}\0{command.key}".encode())
@@ -278,14 +292,18 @@ def _result(command: Command, frame: Frame, boot_id: str) -> Result:
     return result
 
 
+def _refusal(command: Command, state: str, why: str) -> Result:
+    if state == "busy":
+        return failed("busy", f"the node is busy, so {command.tool} left it alone: {why}")
+    return failed("not-run", f"cannot run {command.tool}: {why}")
+
+
 def _job_result(command: Command, frame: Frame, boot_id: str) -> Result:
     state, said = frame.words[0], one_line("; ".join(_text(frame.stdout[:4096]).splitlines()))
     if state == "done":
         return _result(command, frame, frame.words[4])
-    if state == "busy":
-        result = failed("busy", f"the node is busy, so {command.tool} left it alone: {said}")
-    elif state in ("not-run", "hung"):
-        result = failed("not-run", f"cannot run {command.tool}: {said}")
+    if state in ("busy", "not-run", "hung"):
+        result = _refusal(command, state, said)
     elif state == "cut":
         result = replace(_result(command, frame, boot_id), failure="not-run")
         result = replace(

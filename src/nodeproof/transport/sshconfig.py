@@ -76,7 +76,11 @@ class SshConfig:
         ]
 
     def settle(self, target: Target) -> Target:
-        """Without its scheduler's address, if the user's configuration has another."""
+        """Without its inventory's address or usual user, where the user's configuration has another."""
+        others = tuple(option for option in target.ssh_options if not option.startswith("User="))
+        if others != target.ssh_options:
+            bare = replace(target, ssh_options=others)
+            target = target if self.options(bare)["user"] == self.defaults["user"] else bare
         plain = replace(target, address="")
         return target if target.address and self.options(plain)["hostname"] == [target.host.lower()] else plain
 

@@ -9,6 +9,8 @@ from typing import Any
 from nodeproof.model.errors import BadInput
 from nodeproof.model.text import one_line, read_settings
 
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
 
 def locate(kubeconfig: str | Path | None) -> list[Path]:
     """The kubeconfig files, in kubectl's order. None, in a pod that is to use its service account.
@@ -54,6 +56,17 @@ def load(files: list[Path]) -> Any:
     if not settings.host.startswith(("https://", "http://")):
         raise BadInput(f"{source} gives no server, such as https://HOST:6443, for its current context")
     return settings
+
+
+def namespace(files: list[Path]) -> str:
+    """That of the current context, or of the pod that this runs in."""
+    if not files:
+        return _OWN_NAMESPACE.read_text().strip()
+    from kubernetes import config
+
+    contexts, _ = config.list_kube_config_contexts(os.pathsep.join(map(str, files)))
+    current = next(one for one in contexts if one["name"] == _context(files))
+    return str(current["context"].get("namespace") or "default")
 
 
 def _context(files: list[Path]) -> str:

@@ -6,11 +6,15 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
 
+from nodeproof.model.text import one_line
+
 Item = TypeVar("Item")
 
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 ACCELERATORS = ("nvidia.com/", "aws.amazon.com/neuron", "amd.com/gpu")
 """How the names of their resources start."""
+RUN_LABEL = "nodeproof/run"
+"""On the pods of `--via pod`, and on the Job that owns them."""
 
 
 class _Object(Struct, frozen=True, rename="camel"):
@@ -27,6 +31,7 @@ class Metadata(_Object, frozen=True):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     """For a pod, the end of its grace period."""
     labels: dict[str, str] = {}
@@ -56,6 +61,7 @@ class NodeStatus(_Object, frozen=True):
     conditions: tuple[Condition, ...] = ()
     addresses: tuple[Address, ...] = ()
     node_info: NodeInfo = NodeInfo()
+    allocatable: dict[str, str] = {}
 
 
 class NodeSpec(_Object, frozen=True):
@@ -84,6 +90,21 @@ class Node(_Object, frozen=True):
         found = re.fullmatch(r"aws://.*[/-](i-[0-9a-f]{8,17})", self.spec.provider_id)
         return found[1] if found else ""
 
+    @property
+    def accelerators(self) -> dict[str, str]:
+        """How many of each kind the scheduler may hand out."""
+        offered = self.status.allocatable.items()
+        return {name: count for name, count in offered if name.startswith(ACCELERATORS) and count != "0"}
+
+    @property
+    def trouble(self) -> str:
+        """Empty if it is Ready."""
+        ready = self.condition("Ready")
+        if ready and ready.status == "True":
+            return ""
+        said = one_line(ready.message or ready.reason, 160) if ready else ""
+        return f"NotReady: {said}" if said else "NotReady"
+
     def condition(self, kind: str) -> Condition | None:
         return next((condition for condition in self.status.conditions if condition.type == kind), None)
 
@@ -102,11 +123,34 @@ class PodSpec(_Object, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resource_claims: tuple[dict[str, Any], ...] = ()
+    active_deadline_seconds: int = 0
+
+
+class Why(_Object, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerState(_Object, frozen=True):
+    waiting: Why | None = None
+    terminated: Why | None = None
+
+
+class ContainerStatus(_Object, frozen=True):
+    state: ContainerState = ContainerState()
+
+
+class PodStatus(_Object, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(_Object, frozen=True):
     metadata: Metadata
     spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
 
     @property
     def name(self) -> str:
@@ -114,9 +158,10 @@ class Pod(_Object, frozen=True):
 
     @property
     def stays(self) -> bool:
-        """It belongs to the node, and would come straight back: a DaemonSet's pod, or the mirror of a static one."""
+        """It would come straight back: a DaemonSet's pod, the mirror of a static one, or one that we read through."""
         daemon = any(owner.controller and owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
-        return daemon or "kubernetes.io/config.mirror" in self.metadata.annotations
+        reader = RUN_LABEL in self.metadata.labels and not self.devices
+        return daemon or reader or "kubernetes.io/config.mirror" in self.metadata.annotations
 
     @property
     def devices(self) -> list[str]:
@@ -125,6 +170,24 @@ class Pod(_Object, frozen=True):
         asked = {name for one in containers for name, count in one.resources.limits.items() if count != "0"}
         claims = ["a resource claim"] if self.spec.resource_claims else []
         return sorted(name for name in asked if name.startswith(ACCELERATORS)) + claims
+
+
+class JobSpec(_Object, frozen=True):
+    active_deadline_seconds: int = 0
+
+
+class JobStatus(_Object, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Job(_Object, frozen=True):
+    metadata: Metadata
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+
+class Named(_Object, frozen=True):
+    metadata: Metadata
 
 
 class ConfigMap(_Object, frozen=True):
