@@ -276,7 +276,7 @@ def test_each_refusal_is_one_cause_with_its_fix(cluster, kube, operator):
 
             assert set(run.verdicts.values()) == {"inconclusive"}
             assert len({run.why(name) for name in run.nodes}) == 1 and fix in run.why("n1")
-            assert len(run.record["common_causes"]) == 1
+            assert len(run.record["causes"]) == 1
             cluster.assert_clean()
     finally:
         kube.call("DELETE", f"{hooks}/policy")

@@ -100,7 +100,7 @@ class _ExecStream:
             for start in range(0, len(data), _MESSAGE_BYTES):
                 self._socket.send_binary(_STDIN + data[start : start + _MESSAGE_BYTES])
         except (websocket.WebSocketException, OSError):
-            self._socket.abort()
+            self._socket.abort()  # type: ignore[no-untyped-call]
 
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
         try:
@@ -124,7 +124,7 @@ class _ExecStream:
         self.send(b"\n")  # A runtime need not pass the closing on. The script takes a line for it too.
         with contextlib.suppress(websocket.WebSocketException, OSError):
             self._socket.send_close()
-        self._socket.shutdown()
+        self._socket.shutdown()  # type: ignore[no-untyped-call]
 
 
 def _complaint(status: bytes) -> bytes:
