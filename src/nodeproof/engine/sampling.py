@@ -1,21 +1,40 @@
 """The watch's last readings, as a source of evidence."""
 
 import contextlib
+import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 from msgspec.structs import replace
 
-from nodeproof.engine.sources import Answering, Connect
-from nodeproof.hardware.base import AFTER_LOAD, EARLIER
+from nodeproof.engine.sources import Answering, Connect, Source
+from nodeproof.hardware.base import AFTER_LOAD, Tool
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.transport.base import Context
 
-if TYPE_CHECKING:
-    pass
+EARLIER = "@earlier"
+
+HasMarker = Callable[[str], object]
+
+
+def selects(source: Source, in_level: bool, tools: Sequence[Tool[Any]], has_marker: HasMarker) -> bool:
+    """Whether a run over this source includes a check."""
+    if not isinstance(source, Watched):
+        return in_level and not has_marker("followed")
+    wanted = not source.only or any(tool.evidence_key in source.only for tool in tools)
+    return wanted and bool(in_level or has_marker("windowed"))
+
+
+def substitute(source: Source, has_marker: HasMarker) -> Callable[[Tool[Any]], Tool[Any]] | None:
+    """A check of what changed under load compares an earlier sample with the latest one instead."""
+
+    def earlier(tool: Tool[Any]) -> Tool[Any]:
+        return dataclasses.replace(tool, key=tool.evidence_key + EARLIER) if tool.when == "read" else tool
+
+    return earlier if isinstance(source, Watched) and has_marker("windowed") else None
 
 
 @dataclass(frozen=True)
