@@ -3,10 +3,12 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from bed import cuda
+from running import CHECKOUT
 
 from nodeproof.hardware.base import Host
 from nodeproof.hardware.nvidia.load import GPU_LOAD, codes
@@ -185,3 +187,31 @@ def test_over_ssh(bed, operator):
     kept = {metric["component"] for metric in run.nodes["hung"]["metrics"] if metric["name"] == "gpu.power"}
     assert kept == {"GPU 0", "GPU 2"}
     bed.assert_clean()
+
+
+def test_a_fleet_with_only_its_drivers(operator):
+    planted = {"sim-0002": "gpu-wrong-result", "sim-0005": "gpu-memory-error", "sim-0007": "gpu-slow-peer"}
+    bare = ["--nodes=sim:hgx-h100:8", "--sim-fault=sim-[0001-0008]=bare", "-k", "gpu_load or test_dcgm_diagnostic"]
+
+    run = operator.run(*bare, *(f"--sim-fault={name}={fault}" for name, fault in planted.items()))
+
+    named = {name: verdict for name, verdict in run.verdicts.items() if verdict != "healthy"}
+    assert named == {"sim-0002": "replace", "sim-0005": "replace", "sim-0007": "monitor"}
+    assert "GPU 3: wrong bf16 results on SM 47" in run.why("sim-0002")
+    assert {finding["component"] for finding in run.nodes["sim-0007"]["findings"]} == {"GPU 3"}
+    sound = run.nodes["sim-0001"]
+    assert len([metric for metric in sound["metrics"] if metric["name"].startswith("gpu.")]) == 7 * 8
+    assert any("dcgm" in gap["check"] and "gpu_load" in gap["reason"] for gap in sound["untested"])
+    assert operator.run(*bare, "--require=dcgm").status == 1
+
+
+@pytest.mark.long
+def test_the_benchmark_runs(tmp_path):
+    cuda.equip(tmp_path, "slow-memory 1")
+    environment = {"HOME": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path / "lib"), "PATH": "/usr/bin:/bin"}
+    benchmark = [sys.executable, CHECKOUT / "benchmarks/gpu.py", "--seconds=1", "--python=false", "--gpu-burn="]
+
+    done = subprocess.run(benchmark, env=environment, capture_output=True, text=True)
+
+    assert "| gpu.power | 696.0 W | 700 (99%) | - | - |" in done.stdout
+    assert "MISSED: GPU 1: gpu.memory_read is under 90% of its rating" in done.stdout

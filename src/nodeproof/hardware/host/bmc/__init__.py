@@ -1,0 +1,1 @@
+"""The BMC, through ipmitool."""
