@@ -87,10 +87,16 @@ def test_tickets_log_and_summary(demo):
 
 HOSTILE = "=cmd() </script><img src=x onerror=alert(1)> \x1b[2J\x07 ``` [a](http://a.invalid) | ../../up"
 
+OTHER_FORMS = """{"HF_TOKEN": "json-secret-4"}
+AWS_SECRET_ACCESS_KEY: yaml-secret-5
+aws_secret_access_key = ini-secret-6
+DB_PASSWORD=two line-secret-7
+"""
+
 
 def test_what_a_node_prints_stays_text_and_secrets_stay_out(bed, operator):
     node = bed.add("n1", instance_type=HOSTILE)
-    node.write("said", HOSTILE + "\x00\ufffe\nAWS_SECRET_ACCESS_KEY=node-secret-1\n")
+    node.write("said", HOSTILE + "\x00\ufffe\nAWS_SECRET_ACCESS_KEY=node-secret-1\n" + OTHER_FORMS)
     bed.start()
     check = """
 import os, pytest

@@ -9,6 +9,7 @@ from nodeproof.engine import manifest
 from nodeproof.engine.conclusion import Conclusion
 from nodeproof.engine.evidence import Evidence, ResumedEvidence
 from nodeproof.engine.settings import Settings
+from nodeproof.model import secrets
 from nodeproof.model.text import user_path
 from nodeproof.plugin import internals, selection
 from nodeproof.plugin.earlier import Earlier, options_to_keep
@@ -43,17 +44,21 @@ class Files:
     def begin(self) -> Evidence:
         settings, earlier = self._settings, self._earlier
         self._config.stash[metadata_key].clear()  # It holds variables of the CI system, which may be secret.
+        secrets.remember(settings.site_thresholds)
+        stamp, origin = self._whole_thresholds()
         asked = manifest.Manifest(
             id=settings.run_id,
             started=settings.started,
             simulated=settings.simulated,
             options=options_to_keep(self._config),
-            thresholds=settings.site_thresholds,
+            thresholds=secrets.redacted_text(settings.site_thresholds),
+            redacted_stamp=stamp,
+            redacted_file=origin,
             thresholds_name=settings.site_thresholds_name,
             paths=selection.paths(self._config),
             targets=settings.targets,
             inherited=settings.inherited,
-            earlier_thresholds=settings.earlier_thresholds,
+            earlier_thresholds={key: secrets.redacted_text(text) for key, text in settings.earlier_thresholds.items()},
         )
         carried = list(settings.inherited.carried)
         if earlier and earlier.use == "resume":
@@ -67,6 +72,15 @@ class Files:
         manifest.write(asked, self.folder.path)
         self.folder.mark_latest()
         return evidence
+
+    def _whole_thresholds(self) -> tuple[str, str]:
+        """The stamp and the path of the site's file, if what is saved of it lacks a secret."""
+        settings, given = self._settings, self._config.option.thresholds
+        if secrets.redacted_text(settings.site_thresholds) != settings.site_thresholds:
+            return settings.stamp, str(user_path(given).absolute()) if given else ""
+        if self._earlier and given is None:
+            return self._earlier.asked.redacted_stamp, self._earlier.asked.redacted_file
+        return "", ""
 
     def write(self, concluded: Conclusion) -> None:
         record, folder = concluded.record, self.folder.path
