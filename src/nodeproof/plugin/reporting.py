@@ -35,22 +35,28 @@ def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
     room = _JUNIT_ROOM // (1 + sum(not outcome.verdict.accepted for outcome in outcomes))
     tables = [plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, BaseReport)]
     tell_the_others = config.pluginmanager.subset_hook_caller("pytest_runtest_logreport", tables)
+    large = len(outcomes) > _ROWS
+    brief = large and not with_properties and _results_are_enough(config)
     rows = 0
     for outcome in outcomes:
         test_id, text = outcome.test.id, _text(outcome, nodes.get(outcome.test.node), faults)
         path, _, name = test_id.partition("::")
         location = (path, 0, name)
         shown = text if len(text) <= room else f"{text[:room]}... (the rest is in verdicts.json)"
-        reports = _reports(outcome, location, shown, with_properties)
-        result = reports[-2]
-        rows += result.failed
+        result = _result(outcome, location, shown, with_properties)
         tell = hook.pytest_runtest_logreport
-        if len(outcomes) > _ROWS and (not result.failed or rows > _ROWS):
+        rows += result.outcome == "failed"
+        if large and (result.outcome != "failed" or rows > _ROWS):
             tell = tell_the_others
-            page.dropped["error" if result.failed and result.when != "call" else result.outcome] += 1
+            page.dropped["error" if result.failed and result.when == "setup" else result.outcome] += 1
+        if brief and not (text or outcome.sections or outcome.properties):
+            tell(report=result)
+            continue
         hook.pytest_runtest_logstart(nodeid=test_id, location=location)
-        for report in reports:
-            tell(report=report)
+        if result.when == "call":
+            tell(report=_passed(result, "setup"))
+        tell(report=result)
+        tell(report=_passed(result, "teardown"))
         if outcome.verdict == Verdict.MONITOR:
             message = warnings.WarningMessage(MonitorWarning(text), MonitorWarning, path, 0)
             arguments = {"warning_message": message, "when": "runtest", "nodeid": test_id, "location": None}
@@ -59,46 +65,40 @@ def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
     session.shouldfail = False
 
 
-def _reports(
-    outcome: Outcome, location: tuple[str, int, str], text: str, with_properties: bool
-) -> list[pytest.TestReport]:
+def _results_are_enough(config: pytest.Config) -> bool:
+    """pytest's own reporters need no word of a plain test's start, set-up or teardown. Anyone else's may."""
+    hooks = (
+        config.hook.pytest_runtest_logstart,
+        config.hook.pytest_runtest_logreport,
+        config.hook.pytest_runtest_logfinish,
+    )
+    listeners = {one.function.__module__.partition(".")[0] for hook in hooks for one in hook.get_hookimpls()}
+    return config.option.verbose <= 0 and listeners <= {"_pytest", "pytest_html", "xdist"}
+
+
+def _result(outcome: Outcome, location: tuple[str, int, str], text: str, with_properties: bool) -> pytest.TestReport:
     verdict = outcome.verdict
     left_out = outcome.status in ("skipped", "withheld")
     properties: list[tuple[str, object]] = list(outcome.properties)
     if with_properties and not left_out:
         properties += [("node", outcome.test.node), *junit.properties(outcome).items()]
-    sections = list(outcome.sections)
-    if text and verdict.accepted:
-        sections.insert(0, ("Findings", text))
-
-    def report(
-        when: Literal["setup", "call", "teardown"],
-        result: Literal["passed", "failed", "skipped"],
-        longrepr: str | tuple[str, int, str] | None = None,
-    ) -> pytest.TestReport:
-        main = when == "call" or result != "passed"
-        return pytest.TestReport(
-            outcome.test.id,
-            location,
-            {},
-            result,
-            longrepr,
-            when,
-            sections=sections if when != "setup" or main else (),
-            duration=outcome.seconds if main else 0,
-            user_properties=properties,
-        )
-
+    sections = [("Findings", text), *outcome.sections] if text and verdict.accepted else outcome.sections
+    result: Literal["passed", "failed", "skipped"] = "passed" if verdict.accepted else "failed"
+    longrepr: str | tuple[str, int, str] | None = None if verdict.accepted else text
     if left_out:
-        first = [report("setup", "skipped", (location[0], 0, f"Skipped: {printable(outcome.reason)}"))]
-    elif verdict == Verdict.INCONCLUSIVE:
-        first = [report("setup", "failed", text)]  # To pytest, an error is a failure outside the call.
-    else:
-        first = [
-            report("setup", "passed"),
-            report("call", "failed", text) if verdict.condemns else report("call", "passed"),
-        ]
-    return [*first, report("teardown", "passed")]
+        result, longrepr = "skipped", (location[0], 0, f"Skipped: {printable(outcome.reason)}")
+    # To pytest, an error is a failure outside the call.
+    when: Literal["setup", "call"] = "setup" if left_out or verdict == Verdict.INCONCLUSIVE else "call"
+    return pytest.TestReport(
+        outcome.test.id, location, {}, result, longrepr, when, sections, outcome.seconds, user_properties=properties
+    )
+
+
+def _passed(result: pytest.TestReport, when: Literal["setup", "teardown"]) -> pytest.TestReport:
+    sections = result.sections if when == "teardown" else ()
+    return pytest.TestReport(
+        result.nodeid, result.location, {}, "passed", None, when, sections, user_properties=result.user_properties
+    )
 
 
 def _text(outcome: Outcome, node: NodeRecord | None, faults: Faults) -> str:

@@ -2,14 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from nodeproof.model.text import printable
-from nodeproof.reports import digest, faults
-
-TEMPLATES = Path(__file__).with_name("templates")
+from nodeproof.reports.templating import environment
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "\n": " "}
 # An underscore inside a word is no markup, and a bracket is none without what would make it a link.
@@ -32,17 +27,9 @@ def _block(lines: Iterable[str]) -> str:
     return _Markdown(f"{fence}\n{text}\n{fence}")
 
 
-_ENVIRONMENT = Environment(
-    loader=FileSystemLoader(TEMPLATES),
-    finalize=inline,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-    keep_trailing_newline=True,
-)
+_ENVIRONMENT = environment(finalize=inline)
 
 
 def render(template: str, **values: object) -> str:
     """Every value that the template prints is escaped."""
-    return _ENVIRONMENT.get_template(template).render(digest=digest, faults=faults, block=_block, **values)
+    return _ENVIRONMENT.get_template(template).render(block=_block, **values)

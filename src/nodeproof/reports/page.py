@@ -13,17 +13,16 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.text import counted
 from nodeproof.model.verdict import Verdict
-from nodeproof.reports import digest, faults, page_data, scope
+from nodeproof.reports import faults, page_data, scope
 from nodeproof.reports.faults import Fault, Faults
 from nodeproof.reports.figures import Figure, number
-from nodeproof.reports.markdown import TEMPLATES
 from nodeproof.reports.page_data import Detail
+from nodeproof.reports.templating import TEMPLATES, environment
 from nodeproof.reports.tickets import Ticket
 
 STYLES = TEMPLATES / "report.css"
@@ -44,15 +43,8 @@ _SIZE, _SIZE_PER_NODE = 4_000_000, 4000
 """Characters that the page may take, whichever is more. To fit, it sheds raw lines, then findings and their ends."""
 _DETAILS = (Detail(12, 1200, 1000, 10_000), Detail(4, 600, 12, 1000), Detail(2, 300, 4, 500), Detail(0, 200, 2, 200))
 
-_ENVIRONMENT = Environment(
-    loader=FileSystemLoader(TEMPLATES),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_ENVIRONMENT.globals |= {"digest": digest, "scope": scope, "faults": faults, "number": number, "counted": counted}
+_ENVIRONMENT = environment(autoescape=True)
+_ENVIRONMENT.globals |= {"number": number, "counted": counted}
 
 
 @dataclass(frozen=True)

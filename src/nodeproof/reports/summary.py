@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from nodeproof.model.record import Record
-from nodeproof.reports import markdown, scope
+from nodeproof.reports import markdown
 from nodeproof.reports.folder import write_whole
 
 
 def write(record: Record, folder: Path) -> None:
-    write_whole(folder / "summary.md", markdown.render("summary.md", record=record, scope=scope).encode())
+    write_whole(folder / "summary.md", markdown.render("summary.md", record=record).encode())
