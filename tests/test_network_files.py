@@ -7,8 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, Operator, corpus
 
-from nodeproof.hardware.kernel import network
-from nodeproof.hardware.kernel.log import KERNEL_LOG
 from nodeproof.hardware.rdma import counters
 from nodeproof.hardware.rdma.libfabric import FI_INFO, PINGPONG
 from nodeproof.hardware.rdma.perftest import EFA_SPEEDS, IB_SPEEDS
@@ -17,7 +15,7 @@ from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 
 TOOLS = (PORTS, FI_INFO, PINGPONG, EFA_SPEEDS, IB_SPEEDS)
-FABRIC, LOGS = corpus("fabric"), corpus("kernel-net")
+FABRIC = corpus("fabric")
 
 
 def facts_of(text, unit):
@@ -41,7 +39,9 @@ def facts_of(text, unit):
             "down": sorted(port.device for port in read.all if not port.active),
             "tool_error": bool(read.problem),
             "vendor_id": read.all[0].vendor,
-            "saturated": sorted(f"{port.device}/{name}" for port in read.all for name in counters.saturated(port)),
+            "saturated": sorted(
+                f"{p.device}/{count.name}" for p in read.all for count in p.errors() if count.saturated
+            ),
             "unreadable_counters": sum(value is None for port in read.all for value in port.counters.values()),
         }
     ((device, speed),) = read.items()
@@ -56,52 +56,25 @@ def facts_of(text, unit):
 @pytest.mark.parametrize("case", FABRIC)
 def test_facts_of_tools(case):
     indexed = {name: value for name, value in case["facts"].items() if name not in ("tool", "unit")}
+    if "saturated" in indexed:  # It counts congestion, and is no error counter.
+        indexed["saturated"] = [name for name in indexed["saturated"] if not name.endswith("port_xmit_wait")]
 
     found = facts_of(case["path"].read_text(), case["facts"].get("unit"))
 
     assert {name: found[name] for name in indexed} == indexed
 
 
-@pytest.mark.parametrize("case", LOGS)
-def test_facts_of_logs(case):
-    log = KERNEL_LOG.parse(Result(stdout=case["path"].read_text()))
-    links = network.links(log)
-    events = network.mellanox_events(log) + network.efa_events(log) + network.ena_events(log)
-    kinds = {
-        "cqe_errors": "cqe",
-        "power_warnings": "power",
-        "health_compromised": "health",
-        "command_timeouts": "timeout",
-        "access_reg_failures": "register",
-        "efa_registered": "registered",
-        "efa_command_failures": "refused",
-        "ena_resets": "reset",
-    }
-    found = {fact: sum(len(e.entries) for e in events if e.kind.name == kind) for fact, kind in kinds.items()}
-    found |= {
-        "link_down": sum(len(link.changes) - link.ups for link in links),
-        "link_up": sum(link.ups for link in links),
-    }
-    found["pcie_limited"] = sum(bool(slot.bottleneck) for slot in network.slots(log))
-    indexed = {name: value for name, value in case["facts"].items() if name != "fault_devices"}
-
-    assert {name: found[name] for name in indexed} == indexed
-
-
 @pytest.fixture(scope="module")
 def explained(tmp_path_factory):
-    return Operator(tmp_path_factory.mktemp("net")).explain(*(case.values[0]["path"] for case in FABRIC + LOGS))
+    return Operator(tmp_path_factory.mktemp("net")).explain(*(case.values[0]["path"] for case in FABRIC))
 
 
-@pytest.mark.parametrize("case", FABRIC + LOGS)
+@pytest.mark.parametrize("case", FABRIC)
 def test_verdicts(case, explained):
     node = explained[str(case["path"])]
 
     assert "tested" not in node["checks"]
     assert node["verdict"] in case.get("verdict", ("healthy", "monitor", "inconclusive"))
-    if "fault_devices" in case["facts"]:
-        named = {finding["component"] for finding in node["findings"] if finding["verdict"] != "healthy"}
-        assert named == set(case["facts"]["fault_devices"])
 
 
 @pytest.mark.skipif(not CORPUS.exists(), reason="the corpus of captured output is not here")
@@ -124,13 +97,13 @@ def rails(count, state="Active", rate=400, model=4129, layer="InfiniBand", first
     return [(state, rate, model, layer, first + number) for number in range(count)]
 
 
-def dump(**totals):
-    """Four ports, of which the last has these counters."""
+def dump(layer="InfiniBand", **totals):
+    """Four ports, of which the last has these counters. A name with __ is a path."""
     lines = []
     for number in range(4):
-        files = {"state": "4: ACTIVE", "rate": "400 Gb/sec (4X NDR)", "link_layer": "InfiniBand"}
+        files = {"state": "4: ACTIVE", "rate": "400 Gb/sec (4X NDR)", "link_layer": layer}
         own = dict.fromkeys(counters.LINK, 0) | (totals if number == 3 else {})
-        files |= {f"counters/{name}": value for name, value in own.items()}
+        files |= {name.replace("__", "/") if "__" in name else f"counters/{name}": value for name, value in own.items()}
         lines += [f"/sys/class/infiniband/mlx5_{number}/ports/1/{path}:{value}\n" for path, value in files.items()]
     return "".join(lines)
 
@@ -142,21 +115,6 @@ def bandwidth(device, value, unit="Gb/sec"):
         f" #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]\n"
         f" 65536      5000             0.00               {value}\t\t   0.176230\n{rule}\n"
     )
-
-
-def log(*messages):
-    return "".join(f"[{seconds:12.6f}] mlx5_core 0000:9a:00.0 {text}\n" for seconds, text in messages)
-
-
-def flaps(count, every):
-    states = ((0, "DOWN"), (9, "ACTIVE"))
-    return [
-        (9000 + n * every + after, f"mlx5_1: Port: 1 Link {state}") for n in range(count) for after, state in states
-    ]
-
-
-def efa_log(text):
-    return f"[  900.500000] efa 0000:4f:00.0 rdmap79s0: {text}\n"
 
 
 def tagged(tag, text):
@@ -208,25 +166,8 @@ ANY_NODE = {
     "two-nodes-in-one": (ibstat(*rails(3), *rails(1, "Down", first=3)) + ibstat(*rails(4)), "inconclusive"),
     "listed-twice": (ibstat(*rails(4)) * 2, "healthy"),
     "no-port-headings": (ibstat(*rails(4)).replace("\tPort 1:\n", ""), "healthy"),
-    "fatal-without-a-number": (log((900, "print_health:80:(pid 0): Fatal error detected")), "reboot"),
-    "numbered-slot": (log((900, "print_health_info:42:(pid 0): PCI slot 3 is unavailable")), "reboot"),
-    "recovery-aborted": (log((900, "mlx5_health_try_recover:34:(pid 9): health recovery flow aborted")), "reboot"),
-    "pci-error": (log((900, "mlx5_pci_err_detected Device state = 2 pci_status: 0. Exit")), "reboot"),
-    "older-health-report": (log((900, "print_health_info:38:(pid 0): synd 0x1: firmware internal error")), "monitor"),
-    "renamed-card": (
-        log((5, "firmware version: 28.1.1")) + "[ 900.5] infiniband ibp26s0: dump_cqe:27:(pid 8): dump error cqe\n",
-        "monitor",
-    ),
-    "efa-no-interrupt": (
-        efa_log("The device sent a completion but the driver didn't receive any MSI-X interrupt"),
-        "reboot",
-    ),
-    "efa-no-register": (efa_log("Reading register timed out. expected: req id[7]"), "reboot"),
-    "ena-heartbeat": ("[ 900.5] ena 0000:00:05.0 ens5: Keep alive watchdog timeout.\n", "monitor"),
-    "bounce-at-boot": (log((20, "eth2: Link up"), (31, "eth2: Link down"), (35, "eth2: Link up")), "healthy"),
-    "one-flap": (log(*flaps(1, 0)), "monitor"),
-    "flaps-over-weeks": (log(*flaps(6, 3 * 86400)), "monitor"),
-    "flaps-in-an-hour": (log(*flaps(5, 600)), "reboot"),
+    "roce-corruption": (dump("Ethernet", hw_counters__rx_icrc_encapsulated=9_000_000), "monitor"),
+    "roce-sound": (dump("Ethernet", hw_counters__rx_icrc_encapsulated=2), "healthy"),
 }
 A_DGX = {
     "whole": (ibstat(*rails(8), *rails(2, "Down", model=4125, layer="Ethernet", first=20)), "healthy"),

@@ -1,16 +1,14 @@
 """That every EFA device is there, free of errors, and carries traffic."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node, Thresholds
-from nodeproof.fleet.cards import usual_counts
-from nodeproof.hardware.base import Host
-from nodeproof.hardware.rdma import counters
-from nodeproof.hardware.rdma.facts import Port, Ports
-from nodeproof.hardware.rdma.libfabric import FI_INFO, PINGPONG, Ping, Pings, Providers
-from nodeproof.hardware.rdma.sysfs import PORTS
-from nodeproof.model.text import counted, duration
+from nodeproof import Findings, Node, NotApplicable, Part, Thresholds, Untested
+from nodeproof.hardware import Identity, counted, duration
+from nodeproof.hardware.rdma import FI_INFO, PINGPONG, PORTS, Ping, Pings, Port, Ports, Providers
 
 pytestmark = pytest.mark.efa
 
@@ -23,183 +21,232 @@ pings = nodeproof.probe(PINGPONG)
 @pytest.fixture(autouse=True)
 def efa_is_used(thresholds: Thresholds) -> None:
     if thresholds.efa.unused:
-        pytest.skip("efa.count is 0")
+        raise NotApplicable("efa.count is 0")
 
 
 @pytest.fixture
 def cards(ports: Ports) -> list[Port]:
     if not ports.efa:
-        pytest.skip("no EFA device is listed")
+        raise NotApplicable("no EFA device is listed")
     return ports.efa
 
 
-@pytest.fixture(scope="session")
-def usual_efas(nodeproof_hosts: list[Host]) -> dict[str, int]:
-    return usual_counts(nodeproof_hosts, lambda identity: len(identity.efas))
+def test_efa_count(node: Node, ports: Ports, findings: Findings) -> None:
+    """The node has all of its EFA devices, and the driver has started each.
+
+    Thresholds: `efa.count`, `efa.most`
+    Run against: reconstructed output, simulation
+    Codes:
+        efa.missing (reboot): The node has fewer EFA devices than the site says, than most like nodes, or than its
+            PCI bus shows. Reboot; if one stays gone, replace the instance.
+        efa.fewer (inconclusive): It has fewer than its type can have. Attach the rest, or set `efa.count`.
+        efa.unread (inconclusive): The devices or their counters could not be read. Check the driver.
+    """
+    identity, count = node.identity, len(ports.efa)
+    if not ports.complete and not count:
+        raise NotApplicable("the output lists no EFA device")
+    for what in ("EFA driver", "EFA installer"):
+        if what in ports.versions:
+            findings.version(what, ports.versions[what])
+    findings.metric("efa.devices", count, "devices")
+    on_bus = len(identity.efas)
+    if ports.problem:
+        raise Untested(f"{ports.problem}: read it again", code="efa.unread")
+    if count < on_bus and (not count or identity.contained):
+        message = f"the driver shows {count} of {on_bus} EFA devices: load the efa module, or expose the devices"
+        raise Untested(message, code="efa.unread")
+    findings.examined(*(card.part for card in ports.efa))
+    if count < on_bus:
+        idle = sorted({card.address for card in identity.efas} - {port.pci for port in ports.efa})
+        message = f"the driver has started {count} of the {on_bus} EFA devices on the PCI bus"
+        part = Part(", ".join(idle), pci=idle[0], kind="efa")
+        findings.add("reboot", message, code="efa.missing", part=part, measured=count, expected=on_bus)
+    else:
+        hold_count(node, count, findings)
 
 
-def hold_count(count: int, usual: int, thresholds: Thresholds, findings: Findings) -> None:
+def hold_count(node: Node, count: int, findings: Findings) -> None:
     """Interfaces are attached at launch, so only the site or like nodes can tell that one was lost."""
-    efa = thresholds.efa
+    efa, absent = node.thresholds.efa, Identity(pci=node.identity.peers.absent).efas
     key = "efa.most" if efa.count is None else "efa.count"
-    expected = (efa.most or 0) if efa.count is None else efa.count
-    if count < expected and (efa.count is not None or thresholds.set_by_site(key)):
-        findings.add("reboot", f"{count} of {expected} EFA devices", threshold=key, measured=count, expected=expected)
-    elif count < usual and efa.count is None:
-        message = f"{count} EFA devices, where most like nodes have {usual}"
-        findings.add("reboot", message, threshold="like nodes' EFA devices", measured=count, expected=usual)
+    expected, usual = (efa.most or 0) if efa.count is None else efa.count, len(node.identity.efas) + len(absent)
+    places = ", ".join(device.address for device in absent if device.address)
+    part, where = (
+        Part("", pci=absent[0].address if absent else "", kind="efa"),
+        f"; none is at {places}" if places else "",
+    )
+    if count < expected and (efa.count is not None or node.thresholds.set_by_site(key)):
+        message = f"{count} of {expected} EFA devices{where}"
+        findings.add("reboot", message, code="efa.missing", part=part, threshold=key, measured=count, expected=expected)
+    elif absent and count < usual and efa.count is None:
+        message = f"{count} EFA devices, where most like nodes have {usual}{where}"
+        findings.add("reboot", message, code="efa.missing", part=part, measured=count, expected=usual)
     elif count < expected:
         message = (
             f"{count} of the {expected} EFA devices that this type can have. It may have been launched so: "
             f"attach the rest, or set efa.count = {count} if that is meant"
         )
-        findings.add("inconclusive", message, threshold=key, measured=count, expected=expected)
-
-
-def test_efa_count(node: Node, ports: Ports, usual_efas: dict[str, int], findings: Findings) -> None:
-    """The node has all of its EFA devices, and the driver has started each.
-
-    Verdicts: `reboot` when it has fewer than the site says, than most like nodes or than its PCI bus shows;
-        `inconclusive` when it may have been launched with fewer, or the driver is not loaded
-    Thresholds: `efa.count`, `efa.most`
-    Run against: reconstructed output, simulation
-    """
-    host, count = node.host, len(ports.efa)
-    if host.from_file and not count:
-        pytest.skip("the file lists no EFA device")
-    for what in ("EFA driver", "EFA installer"):
-        if what in ports.versions:
-            findings.version(what, ports.versions[what])
-    findings.metric("efa.devices", count, "devices")
-    on_bus = len(host.identity.efas)
-    if ports.problem:
-        findings.add("inconclusive", ports.problem)
-    elif count < on_bus and (not count or host.identity.contained):
-        message = f"the driver shows {count} of {on_bus} EFA devices: load the efa module, or expose the devices"
-        findings.add("inconclusive", message)
-    elif count < on_bus:
-        idle = sorted({card.address for card in host.identity.efas} - {port.pci for port in ports.efa})
-        message = f"the driver has started {count} of the {on_bus} EFA devices on the PCI bus"
-        findings.add("reboot", message, component=", ".join(idle), threshold="PCI bus", measured=count, expected=on_bus)
-    else:
-        hold_count(count, usual_efas.get(host.kind, 0), node.thresholds, findings)
+        findings.add("inconclusive", message, code="efa.fewer", threshold=key, measured=count, expected=expected)
 
 
 def test_efa_provider(node: Node, providers: Providers, findings: Findings) -> None:
     """libfabric's EFA provider offers every device. Without it, NCCL falls back on TCP and says nothing.
 
-    Verdicts: `inconclusive` when the provider or a device is missing; for a saved file, as `efa_count`
     Thresholds: `efa.provider`
     Run against: captured output, the real fi_info over real SSH, simulation
+    Codes:
+        efa.provider (inconclusive): libfabric does not offer an EFA device. Run AWS's EFA installer.
     """
     provider = node.thresholds.efa.provider
     offered = providers.devices(provider)
     if providers.version:
         findings.version("libfabric", providers.version)
     if providers.cut_off:
-        findings.add("inconclusive", "fi_info's output is cut off")
-    elif not offered:
+        raise Untested("fi_info's output is cut off: give all of it", code="untested.unreadable")
+    if not offered:
         message = f"libfabric has no {provider} device: attach one, and run AWS's EFA installer"
-        findings.add("inconclusive", message, evidence=providers.error)
-    elif node.host.from_file:
+        findings.add("inconclusive", message, code="efa.provider", kind="untested", evidence=providers.error)
+    elif providers.excerpt:
         findings.metric("efa.devices", len(offered), "devices")
-        hold_count(len(offered), 0, node.thresholds, findings)
+        hold_count(node, len(offered), findings)
     elif provider == "efa" and (hidden := [p.device for p in node.gather(PORTS).efa if p.device not in offered]):
         message = "libfabric does not offer it: check FI_EFA_IFACE and the access to /dev/infiniband"
-        findings.add("inconclusive", message, component=", ".join(hidden))
+        findings.add("inconclusive", message, code="efa.provider", kind="untested", component=", ".join(hidden))
 
 
-def test_efa_counters(node: Node, cards: list[Port], findings: Findings) -> None:
+@pytest.mark.examines("efa")
+def test_efa_counters(ports: Ports, cards: list[Port], thresholds: Thresholds, findings: Findings) -> None:
     """No EFA device has left a command of its driver unanswered, or has far more errors than the others.
 
-    Verdicts: `reboot` when a command went unanswered; `monitor` when one device's total stands out
     Thresholds: `efa.errors`
     Run against: reconstructed output, simulation
+    Codes:
+        efa.unanswered.total (reboot): An EFA device has left a command of its driver unanswered in this boot.
+        efa.errors.total (monitor): One EFA device has counted far more errors than the others.
     """
-    if node.host.from_file and not any(card.counters for card in cards):
-        pytest.skip("the file holds no counters")
+    if not ports.complete and not any(card.counters for card in cards):
+        raise NotApplicable("the output holds no counters")
     for card in cards:
-        if all(card.counters.get(name) is None for name in (counters.EFA_UNANSWERED, *counters.EFA_ERRORS)):
-            findings.add("inconclusive", "its error counters cannot be read", component=card.label)
-        if node.host.watched:
-            continue
-        if lost := card.counters.get(counters.EFA_UNANSWERED):
-            message = f"it left {counted(lost, 'command')} of its driver unanswered ({counters.EFA_UNANSWERED})"
-            findings.add("reboot", message, component=card.label, threshold=counters.EFA_UNANSWERED, measured=lost)
-        for name, meaning in counters.EFA_ERRORS.items():
-            total, usual = card.counters.get(name) or 0, counters.usual_total(name, card, cards)
-            if total > node.thresholds.efa.errors + 10 * usual:
-                message = f"{total} {meaning} ({name}), against {usual} on other devices; no rise was measured"
-                findings.add("monitor", message, component=card.label, threshold="efa.errors", measured=total)
-
-
-@pytest.mark.windowed
-def test_efa_counter_rise(
-    node: Node, ports: Ports, cards: list[Port], ports_after_load: Ports, thresholds: Thresholds, findings: Findings
-) -> None:
-    """Every EFA device outlasts the load, and its error counters stay nearly still.
-
-    Verdicts: `reboot` when a device vanished or stopped answering; `monitor` when errors rose, as a peer can cause
-    Thresholds: `efa.errors`
-    Run against: simulation
-    """
-    seconds = counters.seconds_between(ports, ports_after_load)
-    allowed = thresholds.efa.errors + round(seconds)
-    for card in cards:
-        later = ports_after_load.again(card)
-        rises = counters.rises(card, later) if later else {}
-        if not later or rises.get(counters.EFA_UNANSWERED):
-            message = f"it stopped answering its driver {node.host.span}"
-            findings.add("reboot", message, component=card.label, threshold=counters.EFA_UNANSWERED)
-        elif card.counters and not rises:
-            findings.add("inconclusive", "its counters could not be read again", component=card.label)
-        for name, meaning in counters.EFA_ERRORS.items():
-            if (rise := rises.get(name, 0)) > allowed:
-                message = f"{rise} {meaning} ({name}) in {duration(seconds)}, where {allowed} are allowed"
-                findings.add(
-                    "monitor", message, component=card.label, threshold="efa.errors", measured=rise, expected=allowed
+        if counts := card.errors():
+            findings.examined(card.part)
+        else:
+            message = "its error counters cannot be read: check the driver"
+            report(findings, "inconclusive", message, "efa.unread", card, kind="untested")
+        for count in (count for count in counts if count.value):
+            usual = card.usual(count.name, cards)
+            if count.cause == "unanswered":
+                message = f"it left {counted(count.value, 'command')} of its driver unanswered ({count.name})"
+                report(findings, "reboot", message, "efa.unanswered.total", card, measured=count.value)
+            elif count.value > thresholds.efa.errors + 10 * usual:
+                seen = f"{count.value} {count.meaning} ({count.name}), against {usual} on other devices"
+                message = f"{seen}; no rise was measured"
+                report(
+                    findings, "monitor", message, "efa.errors.total", card, threshold="efa.errors", measured=count.value
                 )
 
 
+@pytest.mark.windowed
+@pytest.mark.examines("efa")
+def test_efa_counter_rise(
+    ports: Ports, cards: list[Port], ports_after_load: Ports, thresholds: Thresholds, findings: Findings
+) -> None:
+    """Every EFA device is still there at a second reading, and its error counters stay nearly still.
+
+    Thresholds: `efa.errors`
+    Run against: simulation
+    Codes:
+        efa.errors (monitor): An EFA device's errors rose. A peer can cause that too.
+    """
+    seconds = ports_after_load.seconds_since(ports)
+    allowed = thresholds.efa.errors + round(seconds)
+    for card in cards:
+        later = ports_after_load.again(card)
+        rises = later.errors(since=card) if later else []
+        if not later or any(rise.value for rise in rises if rise.cause == "unanswered"):
+            message = f"it stopped answering its driver within {duration(seconds)}"
+            report(findings, "reboot", message, "efa.unanswered", card)
+        elif not rises:
+            message = "its counters could not be read twice: test it again"
+            report(findings, "inconclusive", message, "efa.unread", card, kind="untested")
+        findings.examined(card.part)
+        for rise in rises:
+            if rise.cause == "peer" and rise.value > allowed:
+                message = (
+                    f"{rise.value} {rise.meaning} ({rise.name}) in {duration(seconds)}, where {allowed} are allowed"
+                )
+                figures = {"threshold": "efa.errors", "measured": rise.value, "expected": allowed}
+                report(findings, "monitor", message, "efa.errors", card, **figures)
+
+
+@pytest.mark.examines("efa")
 def test_efa_connectivity(node: Node, pings: Pings, findings: Findings) -> None:
     """fi_pingpong gets its messages back intact through each device, and the device's own counters see them pass.
 
-    Verdicts: `replace` when one device corrupts data twice; `reboot` when one fails twice while most work;
-        `inconclusive` when most fail, or the traffic did not use the card
     Thresholds: `efa.provider`, `efa.timeout`
     Run against: captured output, the real fi_pingpong on TCP over real SSH, simulation
+    Codes:
+        efa.wrong-data (replace): One EFA device corrupted data twice, while most worked.
+        efa.no-traffic (reboot): Nothing got through one EFA device twice, while most worked.
+        efa.retried (monitor): An EFA device worked only at the second try.
+        efa.untested (inconclusive): Traffic failed on most devices, or did not use the card. Check the security group.
     """
     provider = node.thresholds.efa.provider
+    parts = {device: Part(device, kind="efa") for device in pings.tries}
     if provider != "efa":
         findings.add("healthy", f"efa.provider is {provider}, so no EFA device carried this traffic")
+        findings.untested(f"the EFA devices, as efa.provider is {provider}")
+        findings.examined(*(Part(device.address, pci=device.address, kind="efa") for device in node.identity.efas))
     if not pings.tries:
-        findings.add("inconclusive", f"libfabric has no {provider} device to test")
+        report_untested(f"libfabric has no {provider} device to test: run AWS's EFA installer", None, findings)
     working = [device for device, tries in pings.tries.items() if tries and not tries[-1].failure]
     if untried := [device for device, tries in pings.tries.items() if not tries]:
-        findings.add("inconclusive", f"{counted(len(untried), 'more device')} went untested, as the first all hung")
+        message = f"{counted(len(untried), 'more device')} went untested, as the first all hung: mend those first"
+        report_untested(message, None, findings)
     for device, tries in pings.tries.items():
+        if not tries:
+            continue
+        findings.examined(parts[device])
+        last, alone = tries[-1], len(tries) > 1 and len(working) * 2 >= len(pings.tries)
         if device in working:
-            hold_ping(device, tries, findings)
-        elif tries:
-            last, alone = tries[-1], len(tries) > 1 and len(working) * 2 >= len(pings.tries)
-            if alone and not any(ping.exchange.set_up for ping in tries):
-                verdict = "replace" if all(ping.corrupt for ping in tries) else "reboot"
-                message = f"fi_pingpong failed twice, and worked on {len(working)} other devices: {last.failure}"
-                findings.add(verdict, message, component=device, evidence=last.exchange.lines, threshold="fi_pingpong")
+            hold_ping(parts[device], tries, findings)
+        elif alone and not any(ping.exchange.set_up for ping in tries):
+            message = f"fi_pingpong failed twice, and worked on {len(working)} other devices: {last.failure}"
+            part, lines = located(node, parts[device]), last.exchange.lines
+            if all(ping.corrupt for ping in tries):
+                findings.add("replace", message, code="efa.wrong-data", kind="wrong-data", part=part, evidence=lines)
             else:
-                hint = "" if last.exchange.set_up else "; the security group must allow all traffic to and from itself"
-                message = f"fi_pingpong failed: {last.failure}{hint * bool(device)}"
-                findings.add("inconclusive", message, component=device, evidence=last.exchange.lines)
+                findings.add("reboot", message, code="efa.no-traffic", part=part, evidence=lines)
+        else:
+            hint = "; the security group must allow all traffic to and from itself"
+            message = f"fi_pingpong failed: {last.failure}{hint if device and not last.exchange.set_up else ''}"
+            report_untested(message, parts[device], findings, last.exchange.lines)
 
 
-def hold_ping(device: str, tries: list[Ping], findings: Findings) -> None:
-    first, last = tries[0], tries[-1]
+def hold_ping(part: Part, tries: list[Ping], findings: Findings) -> None:
+    first, last, device = tries[0], tries[-1], part.component
     findings.metric("libfabric.latency", min(row.microseconds for row in last.rows), "us", component=device)
     if not device:
         findings.metric("libfabric.bandwidth", max(row.gigabits for row in last.rows), "Gb/s")
     if last.through_card is False:
-        findings.add("inconclusive", "its traffic counters stood still, so the test went round it", component=device)
+        report_untested("its traffic counters stood still, so the test went round it: update libfabric", part, findings)
     if first.corrupt:
-        findings.add("inconclusive", "data came back wrong once: test it again", component=device)
+        report_untested("data came back wrong once: test it again", part, findings)
     elif first.failure and not first.exchange.set_up:
-        findings.add("monitor", f"fi_pingpong worked only at the second try: {first.failure}", component=device)
+        message = f"fi_pingpong worked only at the second try: {first.failure}"
+        findings.add("monitor", message, code="efa.retried", part=part)
+
+
+def located(node: Node, part: Part) -> Part:
+    """With its PCI address, if the devices can be listed."""
+    try:
+        return next((card.part for card in node.gather(PORTS).efa if card.device == part.component), part)
+    except Untested:
+        return part
+
+
+def report_untested(message: str, part: Part | None, findings: Findings, lines: Iterable[str] = ()) -> None:
+    findings.add("inconclusive", message, code="efa.untested", kind="untested", part=part, evidence=lines)
+
+
+def report(findings: Findings, verdict: str, message: str, code: str, card: Port, **more: Any) -> None:
+    findings.add(verdict, message, code=code, part=card.part, reproduce=card.reproduce, **more)

@@ -30,8 +30,8 @@ def test_neuron_count(inventory: Inventory, node: Node, findings: Findings) -> N
         findings.version("Neuron driver", inventory.driver)
 
     if inventory.driver is None:
-        if identity.pci and on_bus < (built := inventory.built(identity.product) or 0):
-            report_missing(f"{on_bus} of {built} Neuron devices are on the PCI bus", None, on_bus, built, findings)
+        if identity.pci and on_bus < (own := inventory.built(identity.product) or 0):
+            report_missing(f"{on_bus} of {own} Neuron devices are on the PCI bus", None, on_bus, own, findings)
         fix = "install aws-neuronx-dkms for this kernel, then `sudo modprobe neuron`"
         raise Untested(f"the Neuron driver is not loaded: {fix}", code="neuron.no-driver")
     if not inventory.lists_all and (not inventory.whole or count * 2 <= expected or (not given and count == expected)):

@@ -14,7 +14,7 @@ class PciDevice(Struct, frozen=True):
 
 
 class Link(Struct, frozen=True):
-    """An InfiniBand or RoCE port that is active."""
+    """An InfiniBand or RoCE port that has a link."""
 
     address: str
     """Its card's PCI address, with `/2` after it for a second port of that function."""
@@ -34,7 +34,14 @@ class Peers(Struct, frozen=True, kw_only=True):
     disputed: tuple[PciDevice, ...] = ()
     """The devices that it lacks, where too few nodes agree to say that it should have them."""
     disputed_links: tuple[Link, ...] = ()
-    """The same for active ports, each with the others' rate."""
+    """The same for rails, each with the others' rate."""
+    cpus: int = 0
+    """As most of them have. 0 if they are too few, like `memory_gib`."""
+    memory_gib: float = 0
+    stated: tuple[str, ...] = ()
+    """The counts of parts that a profile or the site gives, so that like nodes have no say in them."""
+    learnt: tuple[str, ...] = ()
+    """The thresholds that it is held to because most of them meet these, and no file says otherwise."""
 
 
 class Identity(Struct, frozen=True, kw_only=True):

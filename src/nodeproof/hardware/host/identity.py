@@ -1,16 +1,21 @@
-"""Discovery: who a node is, from DMI and the PCI bus. No metadata service is called."""
+"""Discovery: who a node is and what it is built from. No metadata service is called."""
 
 import re
 
 from nodeproof.hardware.base import Tool, completed, unreadable
+from nodeproof.hardware.rdma import rails, sysfs
 from nodeproof.model.command import Command, Result
-from nodeproof.model.identity import Identity, PciDevice
+from nodeproof.model.identity import Identity, Link, PciDevice
+from nodeproof.thresholds.sections.fabric import Ib
 
 _SCRIPT = r"""
 echo "clock=$(date +%s.%N)"
 echo "hostname=$(uname -n)"
 echo "kernel=$(uname -r)"
 echo "cpus=$(grep -c '^cpu[0-9]' /proc/stat)"
+echo "architecture=$(uname -m)"
+sed -n '/^$/q; s/^model name[^:]*: /cpu_model=/p; s/^CPU part[^:]*: /cpu_model=/p
+    s/^flags.* hypervisor.*/hypervisor=yes/p' /proc/cpuinfo
 echo "ssh=$SSH_CONNECTION"
 show() { value=; read -r value 2>/dev/null <"$2"; [ -z "$value" ] || printf '%s=%s\n' "$1" "$value"; }
 show uptime /proc/uptime
@@ -38,15 +43,51 @@ done
 for file in /dev/nvidia[0-9]*; do [ ! -e "$file" ] || echo "gpu_file=$file"; done
 if [ -e /.dockerenv ] || [ -e /run/.containerenv ] || [ -d /run/secrets/kubernetes.io ] || [ -d /.singularity.d ] ||
     [ -n "$NVIDIA_VISIBLE_DEVICES" ]; then echo contained=yes; fi
+for disk in /sys/block/nvme*n* /sys/block/sd*; do
+    case ${disk##*/} in nvme*c*n* | *'*') continue ;; esac
+    size= removable= model= transport=
+    read -r size <"$disk/size"
+    read -r removable <"$disk/removable"
+    read -r model <"$disk/device/model"
+    for file in "$disk"/device/transport "$disk"/device/nvme*/transport; do read -r transport <"$file"; done
+    place=$(cd -P "$disk" && pwd)
+    case $place in */usb[0-9]* | */session[0-9]* | */rport-*) continue ;; esac
+    [ "$size" = 0 ] || [ "$removable" = 1 ] || [ "${transport:-pcie}" != pcie ] || echo "disk=${disk##*/} $model"
+done 2>/dev/null
+echo disks=read
+"""
+
+# A card's firmware answers these reads. If it hangs, they are given up, and the node is still known.
+_PORTS = rf"""{sysfs.IS_BRIDGE}
+list_ports() {{
+    set --
+    for dev in /sys/class/infiniband/*; do
+        vendor=
+        read -r vendor <"$dev/device/vendor"
+        [ -d "$dev" ] && [ "$vendor" != 0x1d0f ] && ! is_bridge "$dev" || continue
+        [ ! -e "$dev/device/physfn" ] || echo "$dev/device/physfn:present"
+        set -- "$@" "$dev/hca_type" "$dev/board_id" "$dev/sys_image_guid" "$dev/device/uevent" \
+            "$dev"/ports/*/state "$dev"/ports/*/rate "$dev"/ports/*/link_layer
+    done
+    [ $# = 0 ] || grep -Hs . "$@"
+    echo ports=read
+}}
+if [ -d /sys/class/infiniband ]; then (list_ports 2>/dev/null &) | timeout 10 cat; else echo ports=read; fi
 echo end=yes
 """
 
-COMMAND = Command(script=_SCRIPT, timeout=30, tool="identity", key="identity")
+COMMAND = Command(script=_SCRIPT + _PORTS, timeout=30, tool="identity", key="identity")
 
 UPTIME = Tool("uptime", lambda _: Command(script="cat /proc/uptime"), lambda result: result)
 """Gives its result even if the node is lost, for a check that only needs to wait for a stage."""
 
 _PCI = re.compile(r"^pci=(\S+) 0x(\w{4}) 0x(\w{4}) 0x(\w{4})\w* ?(\S*)$", re.MULTILINE)
+_DISK = re.compile(r"^disk=(\S+) ?(.*)$", re.MULTILINE)
+# The models of volumes that a cloud attaches and takes away at will.
+_VOLUME = re.compile(
+    r"Elastic Block Store|PersistentDisk|nvme_card-pd|MSFT NVMe Accelerator|Virtual Disk|QEMU|BlockVolume"
+)
+_GUEST = re.compile(r"QEMU|KVM|VMware|Xen|Virtual Machine|OpenStack|Cloud Hypervisor|VirtualBox")
 
 
 def parse(result: Result) -> Identity:
@@ -73,6 +114,34 @@ def parse(result: Result) -> Identity:
         pci=tuple(PciDevice(*fields) for fields in _PCI.findall(text)),
         gpu_files=text.count("\ngpu_file="),
         contained="contained" in values,
+        architecture=values.get("architecture", ""),
+        cpu_model=values.get("cpu_model", ""),
+        virtual=_is_virtual(values) if "architecture" in values else None,
+        disks=tuple(n for n, model in _DISK.findall(text) if not _VOLUME.search(model)) if "disks" in values else None,
+        links=_links(text) if "ports" in values else None,
+    )
+
+
+def _is_virtual(values: dict[str, str]) -> bool:
+    """Only x86 has a flag for it. Elsewhere DMI must tell."""
+    maker, product = values.get("maker", ""), values.get("product", "")
+    if maker == "Amazon EC2":
+        return "metal" not in product
+    if product == "Google Compute Engine" and values["architecture"] != "x86_64":
+        return True
+    return "hypervisor" in values or bool(_GUEST.search(f"{maker} {product}"))
+
+
+def _links(text: str) -> tuple[Link, ...]:
+    if "/infiniband/" not in text:
+        return ()
+    ports = sysfs.read(text)
+    fabric = {port.label for port in rails.rails_of(ports, Ib())}
+    return tuple(
+        Link(port.address, port.rate or 0, port.label in fabric)
+        for port in ports.ib
+        # One that waits for a subnet manager is cabled all the same.
+        if port.linked
     )
 
 

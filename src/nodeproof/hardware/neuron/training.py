@@ -99,7 +99,8 @@ def parse(result: Result) -> Training:
     # A core that fails leaves the other ranks waiting until the deadline.
     if not faults:
         completed(result)
-    ranks, started, backend, torch = {}, 0, "", ""
+    ranks: dict[int, Rank] = {}
+    started, backend, torch = 0, "", ""
     for line in _REPORT.findall(text):
         try:
             report = json.loads(line)

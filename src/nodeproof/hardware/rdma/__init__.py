@@ -1,17 +1,22 @@
 """EFA, InfiniBand and RoCE."""
 
+from nodeproof.hardware.rdma.counters import Count
 from nodeproof.hardware.rdma.facts import Port, Ports
 from nodeproof.hardware.rdma.libfabric import FI_INFO, PINGPONG, Ping, Pings, Providers
 from nodeproof.hardware.rdma.perftest import EFA_SPEEDS, IB_SPEEDS, Speed, Speeds
 from nodeproof.hardware.rdma.rails import rails_of
+from nodeproof.hardware.rdma.settings import CARD_SETTINGS, CardSettings
 from nodeproof.hardware.rdma.sysfs import PORTS
 
 __all__ = [
+    "CARD_SETTINGS",
     "EFA_SPEEDS",
     "FI_INFO",
     "IB_SPEEDS",
     "PINGPONG",
     "PORTS",
+    "CardSettings",
+    "Count",
     "Ping",
     "Pings",
     "Port",

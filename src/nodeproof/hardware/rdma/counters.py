@@ -1,78 +1,107 @@
-"""What the ports' counters mean, and how far they moved between two readings."""
+"""What the ports' error counters mean."""
 
-import statistics
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from nodeproof.hardware.rdma.facts import Port, Ports
+Cause = Literal["damage", "drop", "integrity", "corruption", "link", "pause", "peer", "unanswered"]
+"""What raises a counter.
+
+- `damage`: bits went wrong on the port's own cable.
+- `drop`: the link went down.
+- `integrity`: the port passed an error threshold of its own, so one is already too many.
+- `corruption`: the frame was sound and the packet in it was not, so a switch or a card changed it.
+- `link`: another fault of this link, or of one further away.
+- `pause`: flow control, which sound links use too.
+- `peer`: congestion, a job's bug or a peer that died can raise it, so its total says little of this node.
+- `unanswered`: an EFA device left a command of its driver unanswered.
+"""
 
 
 class Counter(NamedTuple):
     bits: int
     notable: int
     """A count below this is seen on good links."""
+    cause: Cause
     meaning: str
 
 
 # The widths are those of InfiniBand's PortCounters, from Linux's drivers/infiniband/core/sysfs.c.
 LINK = {
-    "symbol_error": Counter(16, 120, "symbol errors"),
-    "link_downed": Counter(8, 1, "link drops"),
-    "link_error_recovery": Counter(8, 5, "link retrainings"),
-    "local_link_integrity_errors": Counter(4, 1, "link integrity errors"),
-    "excessive_buffer_overrun_errors": Counter(4, 1, "receive buffer overruns"),
-    "port_rcv_errors": Counter(16, 100, "damaged packets received"),
-    "port_rcv_remote_physical_errors": Counter(16, 100, "packets damaged further away"),
+    "symbol_error": Counter(16, 120, "damage", "symbol errors"),
+    "link_downed": Counter(8, 1, "drop", "link drops"),
+    "link_error_recovery": Counter(8, 5, "link", "link retrainings"),
+    "local_link_integrity_errors": Counter(4, 1, "integrity", "link integrity errors"),
+    "excessive_buffer_overrun_errors": Counter(4, 1, "integrity", "receive buffer overruns"),
+    "port_rcv_errors": Counter(16, 100, "link", "damaged packets received"),
+    "port_rcv_remote_physical_errors": Counter(16, 100, "link", "packets damaged further away"),
 }
-BROKEN_LINK = ("local_link_integrity_errors", "excessive_buffer_overrun_errors")
-"""Each counts the crossing of an error threshold of the port's own, so one is already too many."""
-
-# Congestion, a job's bug or a peer that died raises these as well, so their totals say nothing of this node.
-TRANSPORT = {
-    "port_xmit_discards": Counter(16, 100, "packets discarded"),
-    "rnr_nak_retry_err": Counter(32, 1, "transfers given up because the receiver was not ready"),
-    "local_ack_timeout_err": Counter(32, 100, "acknowledgements that timed out"),
-    "packet_seq_err": Counter(32, 1000, "packet sequence errors"),
-    "out_of_sequence": Counter(32, 1000, "packets out of sequence"),
-    "req_cqe_error": Counter(32, 100, "failed requests"),
-    "roce_slow_restart": Counter(32, 1000, "slow restarts"),
+# All but the first are on a RoCE port's network interface. Those that end in _phy are from mlx5's ethtool counters.
+_ETHERNET = {
+    "rx_icrc_encapsulated": Counter(32, 120, "corruption", "RoCE packets with a bad CRC"),
+    "rx_crc_errors": Counter(64, 120, "damage", "frames with a bad CRC"),
+    "rx_symbol_err_phy": Counter(64, 120, "damage", "frames with symbol errors"),
+    "rx_pcs_symbol_err_phy": Counter(64, 120, "damage", "symbol errors that were not corrected"),
+    "carrier_changes": Counter(32, 10, "drop", "carrier changes"),
+    "link_down_events_phy": Counter(32, 5, "drop", "link drops"),
+    "tx_pause_storm_error_events": Counter(64, 1, "link", "pause storms"),
+    "rx_pause_ctrl_phy": Counter(64, 100_000, "pause", "pause frames received"),
+    "tx_pause_ctrl_phy": Counter(64, 100_000, "pause", "pause frames sent"),
 }
-_CEILINGS = {name: 2**counter.bits - 1 for name, counter in (LINK | TRANSPORT).items()}
-_CEILINGS |= {"VL15_dropped": 2**16 - 1, "port_xmit_wait": 2**32 - 1}
-
-EFA_UNANSWERED = "no_completion_cmds"
-EFA_ERRORS = {
-    "rx_drops": "received packets dropped",
-    "rdma_read_wr_err": "failed RDMA reads",
-    "rdma_write_wr_err": "failed RDMA writes",
-    "retrans_timeout_events": "retransmission timeouts",
-    "unresponsive_remote_events": "times that a peer did not answer",
-    "impaired_remote_conn_events": "impaired connections to a peer",
+_TRANSPORT = {
+    "port_xmit_discards": Counter(16, 100, "peer", "packets discarded"),
+    "rnr_nak_retry_err": Counter(32, 1, "peer", "transfers given up because the receiver was not ready"),
+    "local_ack_timeout_err": Counter(32, 100, "peer", "acknowledgements that timed out"),
+    "packet_seq_err": Counter(32, 1000, "peer", "packet sequence errors"),
+    "out_of_sequence": Counter(32, 1000, "peer", "packets out of sequence"),
+    "req_cqe_error": Counter(32, 100, "peer", "failed requests"),
+    "roce_slow_restart": Counter(32, 1000, "peer", "slow restarts"),
+}
+CONNECTX = LINK | _ETHERNET | _TRANSPORT
+EFA = {
+    "no_completion_cmds": Counter(64, 1, "unanswered", "commands of its driver left unanswered"),
+    "rx_drops": Counter(64, 1, "peer", "received packets dropped"),
+    "rdma_read_wr_err": Counter(64, 1, "peer", "failed RDMA reads"),
+    "rdma_write_wr_err": Counter(64, 1, "peer", "failed RDMA writes"),
+    "retrans_timeout_events": Counter(64, 1, "peer", "retransmission timeouts"),
+    "unresponsive_remote_events": Counter(64, 1, "peer", "times that a peer did not answer"),
+    "impaired_remote_conn_events": Counter(64, 1, "peer", "impaired connections to a peer"),
 }
 
 
-def saturated(port: Port) -> list[str]:
-    """The counters that have stopped at their ceiling, and so can show no rise."""
-    return [name for name, value in port.counters.items() if value is not None and value == _CEILINGS.get(name)]
+@dataclass(frozen=True)
+class Count:
+    """The total of one error counter, or its rise between two readings."""
+
+    name: str
+    value: int
+    meaning: str
+    cause: Cause
+    notable: int
+    """A count below this is seen on good links."""
+    saturated: bool
+    """It has stopped at its ceiling, and so can show no rise."""
+    cleared: bool
+    """It fell between the readings, so all that it now holds is new."""
+
+    @property
+    def on_link(self) -> bool:
+        return self.cause not in ("pause", "peer", "unanswered")
+
+    @property
+    def events(self) -> int:
+        """A link that drops and comes back changes its carrier twice."""
+        return (self.value + 1) // 2 if self.name == "carrier_changes" else self.value
 
 
-def usual_total(name: str, port: Port, among: list[Port]) -> int:
-    """The median of a counter on the other ports."""
-    totals = [total for other in among if other is not port and (total := other.counters.get(name)) is not None]
-    return statistics.median_low(totals or [0])
-
-
-def rises(before: Port, after: Port) -> dict[str, int]:
-    """For each counter that both readings hold. One that fell was cleared, so all that it now holds is new."""
-    return {
-        name: new - old if new >= old else new
-        for name, new in after.counters.items()
-        if new is not None and (old := before.counters.get(name)) is not None
-    }
-
-
-def cleared(before: Port, after: Port) -> list[str]:
-    return [name for name in rises(before, after) if (after.counters[name] or 0) < (before.counters[name] or 0)]
-
-
-def seconds_between(before: Ports, after: Ports) -> float:
-    return max((after.uptime or 0) - (before.uptime or 0), 1)
+def counts(
+    known: Mapping[str, Counter], totals: Mapping[str, int | None], earlier: Mapping[str, int | None] | None
+) -> list[Count]:
+    """For each known counter that the readings hold."""
+    found = []
+    for name, counter in known.items():
+        total, before = totals.get(name), 0 if earlier is None else earlier.get(name)
+        if total is not None and before is not None:
+            value, full = total - before if total >= before else total, total == 2**counter.bits - 1
+            found.append(Count(name, value, counter.meaning, counter.cause, counter.notable, full, total < before))
+    return found

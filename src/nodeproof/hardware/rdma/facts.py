@@ -1,14 +1,21 @@
 """A node's RDMA ports, whichever tool listed them."""
 
 import re
+import shlex
+import statistics
 from dataclasses import dataclass, field
 
+from nodeproof.hardware.rdma.counters import CONNECTX, EFA, LINK, Count, counts
 from nodeproof.model.part import Part
 
 AMAZON = "0x1d0f"
 
 # The PCI device ids of ConnectX virtual functions, in decimal, as ibstat and ibv_devinfo give them.
 VIRTUAL_MODELS = frozenset({4100, 4114, 4116, 4118, 4120, 4122, 4124, 4126})
+_SIGNS_OF_USE = (
+    *("port_rcv_data", "port_xmit_data", "port_rcv_packets", "port_xmit_packets", "link_downed"),
+    *("rx_bytes", "tx_bytes", "carrier_up_count"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +43,10 @@ class Port:
     virtual: bool = False
     bridge: bool = False
     """It manages NVSwitches, and carries no traffic of jobs."""
+    interface: str = ""
+    """The network interface of a RoCE port."""
+    enabled: bool | None = None
+    """Whether that interface is set up."""
     counters: dict[str, int | None] = field(default_factory=dict, compare=False)
     """None where the file holds no number."""
 
@@ -46,13 +57,52 @@ class Port:
     @property
     def address(self) -> str:
         """Names it alike on like nodes, also when a lost card has shifted the devices' names."""
-        return self.pci if self.number == 1 or not self.pci else f"{self.pci}/{self.number}"
+        return self.label if not self.pci else self.pci if self.number == 1 else f"{self.pci}/{self.number}"
 
     @property
     def part(self) -> Part:
         if self.is_efa:
             return Part(self.label, pci=self.pci, kind="efa")
         return Part(self.label, pci=self.pci, kind="port", index=self.number, model=self.model, uuid=self.guid)
+
+    @property
+    def reproduce(self) -> str:
+        """Commands that show its state and its errors."""
+        folder = f"/sys/class/infiniband/{self.device}"
+        if self.is_efa:
+            return f"grep -s . {folder}/hw_counters/* {folder}/ports/1/hw_counters/*"
+        files = f"grep -s . {folder}/ports/{self.number}/{{state,phys_state,rate,*counters/*}}"
+        ethernet = f"; ethtool -S {shlex.quote(self.interface)} | grep _phy" if self.interface else ""
+        return f"{files}{ethernet}; sudo mlxlink -d {self.device} -p {self.number} -m -c"
+
+    def errors(self, since: "Port | None" = None) -> list[Count]:
+        """Each error counter that could be read: its total, or its rise since an earlier reading."""
+        return counts(EFA if self.is_efa else CONNECTX, self.counters, since.counters if since else None)
+
+    def usual(self, counter: str, among: "list[Port]") -> int:
+        """The median of a counter on the other ports."""
+        totals = [total for port in among if port is not self and (total := port.counters.get(counter)) is not None]
+        return statistics.median_low(totals or [0])
+
+    @property
+    def unread(self) -> list[str]:
+        """The counters of its link that could not be read."""
+        return [
+            name
+            for name in (["rx_crc_errors"] if self.layer == "Ethernet" else LINK)
+            if self.counters.get(name) is None
+        ]
+
+    @property
+    def was_used(self) -> bool | None:
+        """Whether it has had a link or carried traffic in this boot. None if no counter tells."""
+        counts = [count for name in _SIGNS_OF_USE if (count := self.counters.get(name)) is not None]
+        return any(counts) if counts else None
+
+    @property
+    def disabled(self) -> bool:
+        """An Ethernet port says Disabled whenever it has no link, so its interface must tell."""
+        return self.physical == "Disabled" if self.enabled is None else not self.enabled
 
     @property
     def is_efa(self) -> bool:
@@ -84,6 +134,8 @@ class Ports:
     """Why the list may be incomplete."""
     uptime: float | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    complete: bool = False
+    """It holds every port of the node, with all that sysfs says of each. A saved listing may hold only some."""
 
     @property
     def efa(self) -> list[Port]:
@@ -94,9 +146,18 @@ class Ports:
         """InfiniBand and RoCE."""
         return [port for port in self.all if not port.is_efa]
 
+    def seconds_since(self, earlier: "Ports") -> float:
+        return max((self.uptime or 0) - (earlier.uptime or 0), 1)
+
     def again(self, port: Port) -> Port | None:
         """This reading of a port from another reading."""
         return next((own for own in self.all if own.label == port.label), None)
+
+
+def guid_in(text: str) -> str:
+    """From a GUID in any spelling, or from the end of a GID."""
+    digits = re.sub("[^0-9a-f]", "", text.lower().removeprefix("0x"))[-16:]
+    return f"0x{digits}" if len(digits) == 16 and digits.strip("0") else ""
 
 
 def named_like_efa(device: str) -> bool:

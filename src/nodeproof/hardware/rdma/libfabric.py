@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nodeproof.hardware.base import Host, Program, Tool, completed, unreadable
 from nodeproof.hardware.rdma.loopback import PAIR, Exchange, exchanges
@@ -16,7 +16,7 @@ _FI_INFO = Program("fi_info", "run AWS's EFA installer", _FOLDERS)
 _FI_PINGPONG = Program("fi_pingpong", "run AWS's EFA installer", _FOLDERS)
 
 # The EFA provider otherwise probes for GPU memory as it starts. That takes seconds, and leaves a context on GPU 0.
-HOST_MEMORY_ONLY = "FI_HMEM=system"
+_HOST_MEMORY_ONLY = "FI_HMEM=system"
 
 _ENTRY = re.compile(r"^[ \t]*provider: (\S+)\n[ \t]+fabric: .*\n[ \t]+domain: (\S+)", re.M)
 _VERBOSE_START = re.compile(r"^[ \t]*fi_info:\n[ \t]+caps: ", re.M)
@@ -30,6 +30,8 @@ class Providers:
     version: str = ""
     error: str = ""
     cut_off: bool = False
+    excerpt: bool = False
+    """It is all that is known of its node's devices."""
 
     def devices(self, provider: str) -> list[str]:
         """An EFA device is listed up to three times."""
@@ -41,9 +43,9 @@ def _device(domain: str) -> str:
 
 
 def _info_command(host: Host) -> Command:
-    listing = f"{HOST_MEMORY_ONLY} fi_info -p {shlex.quote(host.thresholds.efa.provider)} -t FI_EP_RDM"
+    listing = f"{_HOST_MEMORY_ONLY} fi_info -p {shlex.quote(host.thresholds.efa.provider)} -t FI_EP_RDM"
     needs = () if host.thresholds.efa.unused else (_FI_INFO.need(host),)
-    script = f"{_FI_INFO.require(host)}{HOST_MEMORY_ONLY} fi_info --version\n{listing}"
+    script = f"{_FI_INFO.require(host)}{_HOST_MEMORY_ONLY} fi_info --version\n{listing}"
     return Command(script=script, by_hand=listing, needs=needs)
 
 
@@ -54,7 +56,7 @@ def parse_info(result: Result) -> Providers:
     read = [one for one in found if one.error or (one.entries and result.exit_code <= 0)]
     if not read:
         raise unreadable("fi_info", result)
-    return min(read, key=lambda one: (not one.cut_off, len(one.devices("efa"))))
+    return replace(min(read, key=lambda one: (not one.cut_off, len(one.devices("efa")))), excerpt=result.excerpt)
 
 
 def _providers(text: str) -> Providers:
@@ -142,10 +144,10 @@ def _ping_command(host: Host) -> Command:
     if efa.unused:
         return Command(script="true", seconds=1)
     provider = shlex.quote(efa.provider)
-    by_hand = f"{HOST_MEMORY_ONLY} FI_EFA_ENABLE_SHM_TRANSFER=0 fi_pingpong -p {provider} -e rdm -d DEVICE-rdm"
+    by_hand = f"{_HOST_MEMORY_ONLY} FI_EFA_ENABLE_SHM_TRANSFER=0 fi_pingpong -p {provider} -e rdm -d DEVICE-rdm"
     programs = _FI_INFO.require(host) + _FI_PINGPONG.require(host)
     return Command(
-        script=f"{programs}export {HOST_MEMORY_ONLY}\nprovider={provider} limit={efa.timeout}{PAIR}{_PINGPONG}",
+        script=f"{programs}export {_HOST_MEMORY_ONLY}\nprovider={provider} limit={efa.timeout}{PAIR}{_PINGPONG}",
         by_hand=f"{by_hand} & sleep 2; {by_hand} localhost",
         seconds=2 * cards,
         timeout=70 + 2 * cards * (efa.timeout + 5),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from nodeproof.hardware.rdma.facts import VIRTUAL_MODELS, Port, Ports, number_in, state_of
+from nodeproof.hardware.rdma.facts import VIRTUAL_MODELS, Port, Ports, guid_in, number_in, state_of
 from nodeproof.model.text import one_line
 
 _DEVICE = re.compile(
@@ -85,6 +85,7 @@ def _port(name: str, number: int, device: dict[str, str], port: dict[str, str]) 
         model=model,
         board=device.get("board id", ""),
         card=device.get("system image guid") or device.get("sys image guid", ""),
+        guid=guid_in(port.get("port guid") or device.get("node guid", "")),
         firmware=device.get("firmware version") or device.get("fw ver", ""),
         virtual=number_in(model) in VIRTUAL_MODELS,
     )

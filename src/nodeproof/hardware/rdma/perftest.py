@@ -168,7 +168,8 @@ def _ib_command(host: Host) -> Command:
     ib = host.thresholds.ib
     select = f"named={shlex.quote(' '.join(ib.devices))} slowest={0 if ib.ports else ROCE_RATE}{_IB_PORTS}"
     cards = max(len(host.identity.connectx), ib.ports or 0)
-    return _command(host, ib, (_IB_BANDWIDTH, _IB_LATENCY), select, cards, bool(ib.ports or ib.devices))
+    needed = bool(ib.ports or ib.devices or any(link.rail for link in host.identity.links or ()))
+    return _command(host, ib, (_IB_BANDWIDTH, _IB_LATENCY), select, cards, needed)
 
 
 def parse(result: Result) -> Speeds:
@@ -249,7 +250,7 @@ def _read_tables(text: str, speed: Speed) -> str:
     speed.latencies += [latency] if latency else []
     if not (bandwidth or latency):
         return "it printed no figures"
-    return "its table is cut off" * unfinished
+    return "its table is cut off" if unfinished else ""
 
 
 def _recognise(text: str) -> bool:

@@ -16,10 +16,24 @@ def rails_of(ports: Ports, expected: Ib) -> list[Port]:
     """The linked ports that carry the most between them, and every port built like those, whatever its state."""
     if expected.devices:
         return [port for port in ports.ib if port.device in expected.devices]
+    return _placed(ports, expected) or _worked_out(ports, expected)
+
+
+def _placed(ports: Ports, expected: Ib) -> list[Port]:
+    """The ports at the expected addresses. Empty if this node has a rail somewhere else: it is laid out otherwise."""
+    named = [port for port in ports.ib if port.address in expected.addresses]
+    makes = {(port.layer, port.model) for port in named}
+    others = [port for port in _worked_out(ports, expected) if port not in named] if named else []
+    moved = any(p.active and (p.layer, p.model) in makes and (p.rate or 0) >= (expected.rate or 0) for p in others)
+    whole = len(named) == len(expected.addresses) and all(port.active for port in named)
+    return [] if moved and not whole else named
+
+
+def _worked_out(ports: Ports, expected: Ib) -> list[Port]:
     own = _in_use([port for port in ports.ib if port.state and not port.bridge])
     infiniband = [port for port in own if port.layer != "Ethernet"]
     leaders = _leaders(own)
-    if not leaders or (leaders[0].layer == "Ethernet" and not _is_roce(leaders, expected, bool(infiniband))):
+    if not leaders or (leaders[0].layer == "Ethernet" and not _is_roce(leaders, own, expected, bool(infiniband))):
         own, leaders = infiniband, _leaders(infiniband)
     if not leaders:
         return infiniband or (_in_use(ports.ib) if expected.ports else [])
@@ -53,9 +67,10 @@ def _leaders(ports: list[Port]) -> list[Port]:
     return [port for port in ports if port.linked and (port.layer, port.rate) == best]
 
 
-def _is_roce(leaders: list[Port], expected: Ib, has_infiniband: bool) -> bool:
+def _is_roce(leaders: list[Port], own: list[Port], expected: Ib, has_infiniband: bool) -> bool:
     rate = leaders[0].rate
     if expected.ports and not has_infiniband:
         return True
     fast = not has_infiniband if rate is None else rate >= (expected.rate or ROCE_RATE)
-    return fast and len(leaders) >= min(_ROCE_PORTS, expected.ports or _ROCE_PORTS)
+    lost = [port for port in own if port.model == leaders[0].model and not port.linked and port.was_used]
+    return fast and len(leaders) + len(lost) >= min(_ROCE_PORTS, expected.ports or _ROCE_PORTS)

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from nodeproof.hardware.base import Host, Tool, completed, sections, unreadable
 from nodeproof.hardware.rdma import listings
-from nodeproof.hardware.rdma.facts import VIRTUAL_MODELS, Port, Ports, number_in, state_of
+from nodeproof.hardware.rdma.facts import VIRTUAL_MODELS, Port, Ports, guid_in, number_in, state_of
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 
@@ -22,7 +22,24 @@ is_bridge() {
 """
 
 # Reading the counters of a bridge or of an unassigned function fills the kernel log with ACCESS_REG errors.
+# A RoCE port's damaged frames, pauses and carrier changes are counted on its network interface.
 _SCRIPT = r"""
+ethernet() {
+    for net in "$1"/device/net/*; do
+        number=0
+        [ -d "$net" ] || continue
+        read -r number 2>/dev/null <"$net/dev_port"
+        port=$1/ports/$((number + 1))
+        [ -d "$port" ] || port=$1/ports/1
+        # A switchdev card also lists an interface for each virtual function.
+        grep -qs Ethernet "$port/link_layer" && ! grep -qs 'vf\|sf' "$net/phys_port_name" || continue
+        echo "$port/net/name:${net##*/}"
+        {
+            (cd "$net" && grep -Hs . flags carrier_changes carrier_up_count statistics/rx_crc_errors)
+            PATH=$PATH:/usr/sbin:/sbin timeout 5 ethtool -S "${net##*/}" 2>/dev/null | grep '_phy:\|pause_storm'
+        } | sed "s|^ *||; s|^statistics/||; s|^|$port/net/|"
+    done
+}
 echo '== uptime'
 cut -d' ' -f1 /proc/uptime
 echo '== versions'
@@ -32,7 +49,8 @@ echo '== devices'
 for dev in /sys/class/infiniband/*; do
     [ -d "$dev" ] || continue
     grep -Hs . "$dev/fw_ver" "$dev/hca_type" "$dev/board_id" "$dev/sys_image_guid" "$dev/device/vendor" \
-        "$dev"/ports/*/state "$dev"/ports/*/phys_state "$dev"/ports/*/rate "$dev"/ports/*/link_layer
+        "$dev"/ports/*/state "$dev"/ports/*/phys_state "$dev"/ports/*/rate "$dev"/ports/*/link_layer \
+        "$dev/node_guid" "$dev"/ports/*/gids/0
     grep -Hs PCI_SLOT_NAME "$dev/device/uevent"
     if is_bridge "$dev"; then echo "$dev/device/vpd:SMDL=SW_MNG"; continue; fi
     if [ -e "$dev/device/physfn" ]; then
@@ -40,17 +58,20 @@ for dev in /sys/class/infiniband/*; do
         grep -qs ACTIVE "$dev"/ports/*/state || continue
     fi
     grep -Hs . "$dev"/hw_counters/* "$dev"/ports/*/counters/* "$dev"/ports/*/hw_counters/*
+    [ ! -d "$dev/device/net" ] || ethernet "$dev"
 done
 echo '== end'
 """
 
 _START = r"^[ \t]*(?:\S*?/infiniband/|\./)?"
 _LINE = re.compile(_START + r"([\w.-]+)/(?:ports/(\d{1,3})/)?([\w/]+):[ \t]*(.*)$", re.M)
-_TELLING = re.compile(
+_OWN_LINE = re.compile(
     _START + r"[\w.-]+/(?:ports/\d+/(?:state|rate|counters/\w+)|(?:ports/\d+/)?hw_counters/\w+):", re.M
 )
-_COUNTER = re.compile(r"(?:hw_)?counters/(\w+)")
-_ALIASES = {"symbol_error_count": "symbol_error"}
+_COUNTER = re.compile(r"(?:hw_counters|counters|net)/(\w+)")
+_NO_COUNTERS = ("lifespan", "name", "flags")
+_ALIASES = {"symbol_error_count": "symbol_error", "rx_crc_errors_phy": "rx_crc_errors"}
+_IFF_UP = 1
 _VERSIONS = {
     "EFA driver": r"/efa/version:(\S+)",
     "mlx5 driver": r"/mlx5_core/version:(\S+)",
@@ -74,17 +95,18 @@ def parse(result: Result) -> Ports:
         ports = _ports(parts.get("devices", ""))
         silent = next((port for port in ports if not port.state), None)
         problem = f"the state of {silent.label} could not be read" if silent else ""
-        return Ports(ports, problem, number_in(parts["uptime"]), versions)
-    saved = _dump(text) if _TELLING.search(text) else listings.parse(text)
+        return Ports(ports, problem, number_in(parts["uptime"]), versions, complete=True)
+    saved = read(text) if _OWN_LINE.search(text) else listings.parse(text)
     if not saved.all:
         raise Untested(f"no RDMA port is listed: {saved.problem}") if saved.problem else unreadable("sysfs", result)
     return saved
 
 
-def _dump(text: str) -> Ports:
+def read(text: str) -> Ports:
+    """From any `path:value` lines."""
     ports = _ports(text)
     cut = any(port.state for port in ports) and not all(port.state for port in ports)
-    return Ports(ports, "the dump is cut off: it lacks the state of some ports" * cut)
+    return Ports(ports, "the dump is cut off: it lacks the state of some ports" if cut else "")
 
 
 def _ports(text: str) -> list[Port]:
@@ -104,30 +126,33 @@ def _port(device: str, number: int, files: dict[str, str]) -> Port:
     counters = {
         _ALIASES.get(match[1], match[1]): int(value) if re.fullmatch(r"[0-9]{1,20}", value) else None
         for path, value in files.items()
-        if (match := _COUNTER.fullmatch(path)) and match[1] != "lifespan"
+        if (match := _COUNTER.fullmatch(path)) and match[1] not in _NO_COUNTERS
     }
-    model = files.get("hca_type", "")
+    model, layer, flags = (files.get(path, "") for path in ("hca_type", "link_layer", "net/flags"))
     return Port(
         device=device,
         number=number,
         state=state_of(files.get("state", "")),
         physical=files.get("phys_state", "").rpartition(": ")[2],
         rate=number_in(files.get("rate", "")),
-        layer=files.get("link_layer", ""),
+        layer=layer,
         vendor=files.get("device/vendor", ""),
         model=model,
         board=files.get("board_id", ""),
         card=files.get("sys_image_guid", ""),
+        guid=guid_in(files.get("gids/0", "") if layer == "InfiniBand" else "") or guid_in(files.get("node_guid", "")),
         firmware=files.get("fw_ver", ""),
         pci=files.get("device/uevent", "").removeprefix("PCI_SLOT_NAME="),
         virtual=any(path.startswith("device/physfn") for path in files) or number_in(model) in VIRTUAL_MODELS,
         bridge="SW_MNG" in files.get("device/vpd", ""),
+        interface=files.get("net/name", ""),
+        enabled=bool(int(flags, 16) & _IFF_UP) if re.fullmatch("0x[0-9a-f]{1,8}", flags) else None,
         counters=counters,
     )
 
 
 def recognise(text: str) -> bool:
-    return (("counters/" in text or "/ports/" in text) and bool(_TELLING.search(text))) or listings.recognise(text)
+    return (("counters/" in text or "/ports/" in text) and bool(_OWN_LINE.search(text))) or listings.recognise(text)
 
 
 PORTS = Tool("rdma-ports", _command, parse, recognise=recognise, signs=("counters/", "/ports/", *listings.SIGNS))

@@ -19,6 +19,9 @@ FLAP = _fault("ib-link-flap", "an InfiniBand link dropped once and came back", "
 FLAPPING = _fault("ib-link-flapping", "an InfiniBand link has dropped six times in an hour", "reboot")
 SATURATED = _fault("ib-counter-saturated", "an error counter has stopped at its ceiling", "monitor")
 FIRMWARE = _fault("ib-firmware-hang", "a ConnectX card's firmware has stopped answering", "reboot")
+NARROW = _fault("ib-narrow-pcie", "an InfiniBand card has trained to half of its PCIe lanes", "inconclusive")
+MTU = _fault("ib-mtu", "one rail has a smaller MTU than on the other nodes", "inconclusive")
+PARTITION = _fault("ib-partition", "one rail is not a full member of the other nodes' partition", "inconclusive")
 HEAT = _fault("ib-overheats", "a transceiver overheats under load", "monitor", "basic")
 SYMBOL_ERRORS = _fault("ib-symbol-errors", "symbol errors keep rising on an InfiniBand link", "replace", "basic")
 
@@ -57,11 +60,16 @@ def _devices(node: SimNode) -> list[PciDevice]:
 PCI.append(_devices)
 
 
-def _card(address: str, model: str, layer: str, state: str, gigabits: float) -> dict[str, object]:
+def guid(node: SimNode, address: str) -> str:
+    return f"a088:c203:{node.dice('guid').getrandbits(16):04x}:00{address[5:7]}"
+
+
+def _card(node: SimNode, address: str, model: str, layer: str, state: str, gigabits: float) -> dict[str, object]:
     return {
         "fw_ver": "28.39.1002" if layer == "InfiniBand" else "22.39.1002",
         "hca_type": model,
-        "sys_image_guid": f"a088:c203:0000:00{address[5:7]}",
+        "sys_image_guid": guid(node, address),
+        "node_guid": guid(node, address),
         "device/vendor": "0x15b3",
         "device/uevent": f"PCI_SLOT_NAME={address}",
         "ports/1/state": state,
@@ -84,25 +92,44 @@ def _files(node: SimNode, command: Command) -> dict[str, dict[str, object]]:
         counters = dict.fromkeys(LINK, 0) | {
             "symbol_error": (SYMBOL_ERRORS in faults) * (9_400 + 1_800 * efa.after_load(command)),
             "link_downed": _drops(faults),
+            "port_xmit_data": 0 if INIT in faults else 48_211_000_000,
             "link_error_recovery": 255 * (SATURATED in faults),
             "port_rcv_errors": node.dice(name).randrange(4),
         }
-        found[name] = _card(address, "MT4129", "InfiniBand", state, gigabits)
+        found[name] = _card(node, address, "MT4129", "InfiniBand", state, gigabits)
         found[name] |= {f"ports/1/counters/{counter}": value for counter, value in counters.items()}
     if node.built.ib.ports:
         for (name, address), state in zip(_MANAGEMENT.items(), ("4: ACTIVE", "1: DOWN"), strict=True):
-            found[name] = _card(address, "MT4125", "Ethernet", state, 40 if "DOWN" in state else 100)
+            found[name] = _card(node, address, "MT4125", "Ethernet", state, 40 if "DOWN" in state else 100)
     return found
+
+
+def _lines(devices: dict[str, dict[str, object]]) -> list[str]:
+    return [f"/sys/class/infiniband/{name}/{path}:{value}" for name in devices for path, value in devices[name].items()]
+
+
+def discovered(node: SimNode, command: Command) -> list[str]:
+    """What discovery reads of the ports."""
+    return [line for line in _lines(_files(node, command)) if "counters/" not in line]
+
+
+@answers("rdma-settings")
+def settings(node: SimNode, command: Command) -> Result:
+    text = ""
+    for number, (name, address) in enumerate(rails(node).items()):
+        faults, speed = _faults(node, name), f"{max(16, (node.built.ib.rate or 200) * 0.08):.1f} GT/s PCIe"
+        if rate(node, name):
+            text += f"pcie {name} {address}|{speed}|{8 if NARROW in faults else 16}|{speed}|16\n"
+            text += f"mtu {name} 1 ib{number} {2044 if MTU in faults else 4092}\n"
+            text += f"pkeys {name} 1 {'0x7fff' if PARTITION in faults else '0xffff'} 0x0000\n"
+    return printed(f"{text}== end\n")
 
 
 @answers("rdma-ports")
 def sysfs(node: SimNode, command: Command) -> Result:
-    devices = efa.files(node, command) | _files(node, command)
-    lines = "".join(
-        f"/sys/class/infiniband/{name}/{path}:{value}\n" for name in devices for path, value in devices[name].items()
-    )
+    lines = "".join(f"{line}\n" for line in _lines(efa.files(node, command) | _files(node, command)))
     uptime = UPTIME + efa.LOAD_SECONDS * efa.after_load(command)
-    versions = "/sys/module/efa/version:2.15.0g\n# EFA installer version: 1.42.0\n" * bool(efa.cards(node))
+    versions = "/sys/module/efa/version:2.15.0g\n# EFA installer version: 1.42.0\n" if efa.cards(node) else ""
     return printed(f"== uptime\n{uptime:.2f}\n== versions\n{versions}== devices\n{lines}== end\n")
 
 

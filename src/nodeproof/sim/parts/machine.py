@@ -6,7 +6,6 @@ from nodeproof.hardware.preflight import need_id
 from nodeproof.model.command import Command, Result
 from nodeproof.sim.node import (
     BARE,
-    KERNEL_LINES,
     MISSING_PROGRAMS,
     PCI,
     SLURM_JOB,
@@ -17,16 +16,19 @@ from nodeproof.sim.node import (
     fault,
     printed,
 )
+from nodeproof.sim.parts import infiniband
 
 OLD_KERNEL = fault("old-kernel", "it runs another kernel than the rest", "monitor")
 CLOCK_SKEW = fault("clock-skew", "its clock is 90 s ahead", "monitor")
 CPUS_OFFLINE = fault("cpus-offline", "two CPUs are offline", "monitor")
 MEMORY_MISSING = fault("memory-missing", "an eighth of the host's memory is missing", "reboot")
 DIMM_MISSING = fault("dimm-missing", "one memory module of 32 is missing, which only like nodes show", "monitor")
+DISK_MISSING = fault("disk-missing", "a local disk is gone, which only like nodes show", "monitor")
 
 # For a profile that does not say.
 CPUS = 192
 MEMORY_GIB = 2048
+DISKS = 8
 
 
 def _kernel(node: SimNode) -> str:
@@ -40,6 +42,7 @@ def identity(node: SimNode, command: Command) -> Result:
     present = 1 - (MEMORY_MISSING in node.faults) / 8 - (DIMM_MISSING in node.faults) / 32
     # Firmware and the kernel keep a little.
     memory_kib = (node.built.host.memory or MEMORY_GIB) * 2**20 * present * 0.9766
+    arm = node.built.gpu.model in ("GB200", "GB300")
     lines = [
         f"clock={time.time() + 90 * (CLOCK_SKEW in node.faults):.9f}",
         f"hostname={node.name}",
@@ -53,6 +56,13 @@ def identity(node: SimNode, command: Command) -> Result:
         "bios=1.0",
         f"asset_tag=i-0{node.dice('instance').getrandbits(64):016x}",
         *(f"pci={d.address} 0x{d.vendor} 0x{d.device} 0x{d.kind}00 {d.driver}" for d in devices),
+        f"architecture={'aarch64' if arm else 'x86_64'}",
+        f"cpu_model={'0xd4f' if arm else 'Intel(R) Xeon(R) Platinum 8480C'}",
+        *(["hypervisor=yes"] if "." in node.instance_type or node.instance_type.startswith("standard_") else []),
+        *(f"disk=nvme{number}n1 Simulated NVMe" for number in range(DISKS - (DISK_MISSING in node.faults))),
+        "disks=read",
+        *infiniband.discovered(node, command),
+        "ports=read",
         "end=yes",
     ]
     return printed("\n".join(lines) + "\n")
@@ -74,11 +84,3 @@ def preflight(node: SimNode, command: Command) -> Result:
 @answers("slurm-jobs")
 def slurm_jobs(node: SimNode, command: Command) -> Result:
     return printed("Slurm job 4211\n" * (SLURM_JOB in node.faults))
-
-
-@answers("kernel-log")
-def kernel_log(node: SimNode, command: Command) -> Result:
-    messages = [(0.0, f"Linux version {_kernel(node)} (buildd@lcy02) (gcc 12.3.0) #31-Ubuntu SMP")]
-    messages += sorted((message for part in KERNEL_LINES for message in part(node, command)), key=lambda m: m[0])
-    lines = "".join(f"[{seconds:12.6f}] {text}\n" for seconds, text in messages)
-    return printed(f"== clock\n{UPTIME:.2f} {time.time():.0f}\n== log\n{lines}")

@@ -1,0 +1,134 @@
+"""That the ports of an InfiniBand or RoCE fabric are free of errors."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+import nodeproof
+from nodeproof import Findings, NotApplicable, Thresholds, Verdict
+from nodeproof.hardware import duration
+from nodeproof.hardware.rdma import PORTS, Count, Port, Ports, rails_of
+
+pytestmark = pytest.mark.infiniband
+
+ports = nodeproof.probe(PORTS)
+ports_after_load = nodeproof.probe(PORTS.after_load())
+
+LINK = "the cable or the switch may be the cause"
+
+
+def test_ib_counters(ports: Ports, thresholds: Thresholds, findings: Findings) -> None:
+    """No port's error totals stand out from the others', and every counter can still count.
+
+    Run against: captured output, a stand-in sysfs over real SSH, simulation
+    Codes:
+        port.errors.total (monitor): A port has counted far more errors or pauses than the others in this boot.
+        port.saturated (monitor): A counter has stopped at its ceiling. Clear it with `perfquery -R`.
+    """
+    rails = rails_of(ports, thresholds.ib)
+    others = [port for port in ports.ib if port not in rails and port.state != "DOWN" and not port.bridge]
+    judged = [port for port in rails if port.linked] + ([] if ports.complete else others)
+    if not judged or not (ports.complete or any(port.counters for port in judged)):
+        raise NotApplicable("no counters of a fabric port are shown")
+    for port in judged:
+        counts, unread = port.errors(), port.unread
+        if not counts and (port in rails or not rails):
+            message = "none of its error counters can be read: check the driver"
+            report(findings, "inconclusive", message, "port.unread", port, kind="untested")
+        elif unread:
+            findings.untested(f"{port.label}: {', '.join(unread)} cannot be read")
+            if port.layer != "Ethernet" and not any(count.on_link for count in counts):
+                report(findings, "monitor", "its link's error counters cannot be read", "port.unread", port)
+        else:
+            findings.examined(port.part)
+        if stuck := [count.name for count in counts if count.on_link and count.saturated]:
+            message = f"{', '.join(stuck)} stopped at the ceiling, so no rise can show: clear it with perfquery -R"
+            report(findings, "monitor", message, "port.saturated", port)
+        for count in counts:
+            if count.cause == "peer" or count.saturated or count.value < count.notable:
+                continue
+            usual = port.usual(count.name, judged)
+            # Flow control pauses sound links too, so with nothing to compare, pauses say nothing.
+            if count.value > min(10 * usual, 100 * count.notable) if count.on_link else count.value > 100 * usual > 0:
+                cause = LINK if count.on_link else "congestion may be the cause"
+                message = f"{count.meaning} ({count.name}): {count.value}, against {usual} on other ports"
+                report(findings, "monitor", f"{message}; no rise was measured, and {cause}", "port.errors.total", port)
+    if not ports.complete:
+        findings.add("healthy", "one reading shows totals only, so no rise was measured")
+
+
+@pytest.mark.windowed
+def test_ib_counter_rise(ports: Ports, ports_after_load: Ports, thresholds: Thresholds, findings: Findings) -> None:
+    """Every rail stays up between two readings, and its error counters stay nearly still.
+
+    Thresholds: `ib.symbol_errors`, `ib.flaps`
+    Run against: a stand-in sysfs and ethtool over real SSH, simulation
+    Codes:
+        port.symbol-errors (replace): Symbol or CRC errors passed an hour's allowance. Swap the cable or transceiver.
+            Fewer of them are `monitor`.
+        port.flap (monitor): A link dropped and came back.
+        port.flapping (reboot): A link dropped `ib.flaps` times. Reseat or swap its cable.
+        port.integrity (reboot): The port passed an error threshold of its own.
+        port.corruption (inconclusive): RoCE packets arrive damaged in sound frames. Check the switches and the senders.
+        port.errors (monitor): Another error or pause counter rose.
+    """
+    active = [port for port in rails_of(ports, thresholds.ib) if port.active]
+    if not active:
+        raise NotApplicable("no port of a compute fabric was active")
+    seconds = ports_after_load.seconds_since(ports)
+    within = f"in {duration(seconds)}"
+    rises = {port.label: later.errors(since=port) for port in active if (later := ports_after_load.again(port))}
+    for port in active:
+        later = ports_after_load.again(port)
+        if not later or later.state == "DOWN" or (later.active and (later.rate or 0) < (port.rate or 0)):
+            code = "port.slow" if later and later.active else "port.down"
+            report(findings, "reboot", f"it went down or slowed {within}; {LINK}", code, port)
+            continue
+        if not later.active or (port.errors() and not rises[port.label]):
+            message = f"in the second reading it is {later.status or 'silent'}, or shows no counters: test it again"
+            report(findings, "inconclusive", message, "port.unread", port, kind="untested")
+        else:
+            findings.examined(port.part)
+        if cleared := [count.name for count in rises[port.label] if count.cleared and count.on_link]:
+            findings.add("healthy", f"cleared during the run: {', '.join(cleared)}", part=port.part)
+        for count in worth_judging(rises[port.label], [own for label, own in rises.items() if label != port.label]):
+            verdict, code, key, limit = weigh(count, seconds / 3600, thresholds)
+            if verdict != Verdict.HEALTHY or (count.on_link and count.saturated):
+                cause = LINK if count.on_link else "congestion or a peer may be the cause"
+                message = f"{count.meaning} ({count.name}) rose by {count.value} {within}; {cause}"
+                figures = {"threshold": key, "measured": count.events, "expected": limit}
+                report(findings, max(verdict, Verdict.MONITOR), message, code, port, **figures)
+
+
+def worth_judging(rises: list[Count], other_ports: list[list[Count]]) -> Iterator[Count]:
+    """Several counters see one drop, and every busy RoCE port sees pauses."""
+    drops = max((count for count in rises if count.cause == "drop"), key=lambda count: count.events, default=None)
+    for count in rises:
+        others = [other.value for own in other_ports for other in own if other.name == count.name]
+        ordinary = count.cause == "pause" and count.value <= 100 * max(others, default=count.value)
+        if count.value and not ordinary and (count.cause != "drop" or count is drops):
+            yield count
+
+
+def weigh(rise: Count, hours: float, thresholds: Thresholds) -> tuple[Verdict, str, str, int]:
+    """The verdict and the code for a counter's rise, with the threshold and the limit behind them."""
+    ib = thresholds.ib
+    if rise.cause in ("damage", "corruption"):
+        # A few errors in a short run are no rate, so a whole hour's allowance must be used up.
+        limit = round(ib.symbol_errors * max(hours, 1))
+        lesser = Verdict.MONITOR if rise.value > max(ib.symbol_errors * hours, limit / 10) else Verdict.HEALTHY
+        if rise.cause == "corruption":
+            return Verdict.INCONCLUSIVE if rise.value > limit else lesser, "port.corruption", "ib.symbol_errors", limit
+        return Verdict.REPLACE if rise.value > limit else lesser, "port.symbol-errors", "ib.symbol_errors", limit
+    if rise.cause == "drop" and rise.events >= ib.flaps:
+        return Verdict.REBOOT, "port.flapping", "ib.flaps", ib.flaps
+    if rise.cause == "drop":
+        return Verdict.MONITOR, "port.flap", "ib.flaps", ib.flaps
+    if rise.cause == "integrity":
+        return Verdict.REBOOT, "port.integrity", "", 0
+    return Verdict.MONITOR if rise.value >= rise.notable else Verdict.HEALTHY, "port.errors", "", rise.notable
+
+
+def report(findings: Findings, verdict: Verdict | str, message: str, code: str, port: Port, **more: Any) -> None:
+    findings.add(verdict, message, code=code, part=port.part, reproduce=port.reproduce, **more)
