@@ -1,18 +1,25 @@
 """Writes the pages that are made from the code: `make docs`. A test fails if they are out of date."""
 
 import ast
+import functools
+import inspect
 import json
 import re
 import runpy
+import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import click
 import msgspec
 
+import nodeproof
+from nodeproof.cli.main import nodeproof as commands
 from nodeproof.hardware.base import HARDWARE, Tool
 from nodeproof.model import shipped
 from nodeproof.model.record import Record
 from nodeproof.model.verdict import Level
+from nodeproof.plugin.options import OPTIONS
 from nodeproof.thresholds.keys import KEYS
 from nodeproof.thresholds.layers import Layers, load_shipped
 
@@ -31,34 +38,106 @@ def _level(function: Any, module: dict[str, Any]) -> Level:
     return max((_level(fixture, module) for fixture in fixtures), default=Level.PASSIVE)
 
 
-def _check(name: str, module: dict[str, Any]) -> str:
+class Check(NamedTuple):
+    name: str
+    level: Level
+    marks: set[str]
+    what: str
+    fields: dict[str, str]
+    codes: list[tuple[str, str, str]]
+
+
+def _codes(docstring: str) -> list[tuple[str, str, str]]:
+    """From its `Codes:` section: each code, its verdict and its meaning."""
+    section = inspect.cleandoc(docstring).partition("\nCodes:\n")[2]
+    entries = (" ".join(entry.split()) for entry in re.split(r"\n(?=\S)", textwrap.dedent(section).strip()) if entry)
+    matches = [(entry, re.fullmatch(r"(\S+(?:, \S+)*) \((.+?)\): (.+)", entry)) for entry in entries]
+    if odd := [entry for entry, match in matches if not match]:
+        raise ValueError(f"not like 'code (verdict): meaning': {odd}")
+    return [(code, match[2], match[3]) for _, match in matches if match for code in match[1].split(", ")]
+
+
+def _check(name: str, module: dict[str, Any]) -> Check:
     function, common = module[name], module.get("pytestmark", [])
     marks = {
         m.name for m in (*getattr(function, "pytestmark", ()), *(common if isinstance(common, list) else [common]))
     }
     level = max([_level(function, module), *(level for level in Level if level.value in marks)])
-    what, *rest = (" ".join(part.split()) for part in _FIELD.split(re.sub(r"\n +", "\n", function.__doc__)))
+    prose = inspect.cleandoc(function.__doc__).partition("\nCodes:\n")[0]
+    what, *rest = (" ".join(part.split()) for part in _FIELD.split(prose))
     fields = dict(zip(rest[::2], rest[1::2], strict=True))
-    if not {"Verdicts", "Run against"} <= fields.keys():
-        raise ValueError(f"the docstring of {name} must say 'Verdicts:' and 'Run against:'")
+    if "Run against" not in fields:
+        raise ValueError(f"the docstring of {name} must say 'Run against:'")
     if unknown := set(re.findall(r"`(\w+\.\w+)`", fields.get("Thresholds", ""))) - KEYS.keys():
         raise ValueError(f"{name} names thresholds that do not exist: {unknown}")
-    nodes = ", ".join(kind for kind in HARDWARE if kind in marks) or "all"
-    lines = [f"Level: `{level}`. Nodes: {nodes}.", *(f"{title}: {text}" for title, text in fields.items())]
-    return f"### `{name.removeprefix('test_')}`\n\n{what}\n\n" + "".join(f"- {line}\n" for line in lines)
+    return Check(name.removeprefix("test_"), level, marks, what, fields, _codes(function.__doc__))
+
+
+@functools.cache
+def _files() -> dict[Path, list[Check]]:
+    paths = sorted(shipped.CHECKS.glob("*/test_*.py"), key=lambda path: (path.parent.name != "instance", path))
+    modules = {path: runpy.run_path(str(path)) for path in paths}
+    return {path: [_check(n, module) for n in module if n.startswith("test_")] for path, module in modules.items()}
+
+
+def _docstring(path: Path) -> str:
+    return ast.get_docstring(ast.parse(path.read_text(encoding="utf-8"))) or ""
+
+
+def _cell(text: str) -> str:
+    return text.replace("|", "&#124;")
 
 
 def checks() -> str:
     parts = [
-        f"# Checks\n\n{_MADE} No check has run on a real accelerator or RDMA card. Each says what it has run "
-        "against: *captured output* came from real machines, *reconstructed output* was written to a tool's "
-        "published format, and a *stand-in* is a program or library that answers in a tool's place.\n"
+        f"# Checks\n\n{_MADE} Each check says what it has run against: *captured output* came from real machines, "
+        "*reconstructed output* was written to a tool's published format, and a *stand-in* is a program or library "
+        "that answers in a tool's place. [Finding codes](codes.md) has the verdicts.\n"
     ]
-    for path in sorted(shipped.CHECKS.glob("*/test_*.py"), key=lambda path: (path.parent.name != "instance", path)):
-        module = runpy.run_path(str(path))
-        summary = " ".join((ast.get_docstring(ast.parse(path.read_text())) or "").split())
-        parts.append(f"## {path.parent.name}/{path.name}\n\n{summary}\n")
-        parts += [_check(name, module) for name in module if name.startswith("test_")]
+    for path, own in _files().items():
+        parts.append(f"## {path.parent.name}/{path.name}\n\n{' '.join(_docstring(path).split())}\n")
+        for check in own:
+            nodes = ", ".join(kind for kind in HARDWARE if kind in check.marks) or "all"
+            lines = [f"Level: `{check.level}`. Nodes: {nodes}.", *(f"{k}: {text}" for k, text in check.fields.items())]
+            lines += [f"Codes: {', '.join(f'`{code}`' for code, _, _ in check.codes)}"] if check.codes else []
+            parts.append(f"### `{check.name}`\n\n{check.what}\n\n" + "".join(f"- {line}\n" for line in lines))
+    return "\n".join(parts)
+
+
+def codes() -> str:
+    rows = [
+        (*code, f"[`{check.name}`](checks.md#{check.name})")
+        for own in _files().values()
+        for check in own
+        for code in check.codes
+    ]
+    sources = sorted(Path(nodeproof.__file__).parent.glob("*/*.py"))
+    rows += [(*code, "any") for path in sources for code in _codes(_docstring(path))]
+    table = "".join(f"| `{code}` | {_cell(v)} | {_cell(text)} | {where} |\n" for code, v, text, where in sorted(rows))
+    return (
+        f"# Finding codes\n\n{_MADE} A finding's `code` stays the same from release to release, whatever its message "
+        "says. Capitals and `*` stand for a part that varies. The verdict is the usual one: [Verdicts](verdicts.md) "
+        "says what can change it. After `reboot`, restart the node and retest it. After `replace`, send its ticket.\n\n"
+        f"| Code | Verdict | Meaning and fix | Check |\n|---|---|---|---|\n{table}"
+    )
+
+
+def options() -> str:
+    rows = "".join(
+        f"| `{_cell(' '.join([name, *filter(None, [option.get('metavar')])])).replace('&#124;', ' or ')}` "
+        f"| {_cell(option['help'].replace('%%', '%'))} |\n"
+        for name, option in OPTIONS.items()
+    )
+    parts = [
+        f"# Options and commands\n\n{_MADE}\n\n## `pytest --nodes` and `nodeproof run`\n\n"
+        f"| Option | Meaning |\n|---|---|\n{rows}\n"
+        "[Running](running.md) has pytest's own options, the exit statuses and the limits on input.\n"
+    ]
+    top = click.Context(commands, info_name="nodeproof", terminal_width=110)
+    for name in commands.list_commands(top):
+        command = commands.get_command(top, name)
+        shown = command.get_help(click.Context(command, top, name, terminal_width=110, max_content_width=110))
+        parts.append(f"## `nodeproof {name}`\n\n```text\n{shown}\n```\n")
     return "\n".join(parts)
 
 
@@ -86,7 +165,13 @@ def verdicts_schema() -> str:
     return json.dumps(schema, indent=2) + "\n"
 
 
-PAGES = {"checks.md": checks, "threshold-keys.md": threshold_keys, "verdicts.schema.json": verdicts_schema}
+PAGES = {
+    "checks.md": checks,
+    "codes.md": codes,
+    "options.md": options,
+    "threshold-keys.md": threshold_keys,
+    "verdicts.schema.json": verdicts_schema,
+}
 
 if __name__ == "__main__":
     for name, make in PAGES.items():

@@ -8,12 +8,14 @@ from nodeproof.sim import fleet
 from nodeproof.thresholds.layers import Layers, load_shipped
 
 LAYERS = Layers(load_shipped())
-TYPES = ("p5.48xlarge", "hgx-h100", "trn1.32xlarge")
+TYPES = ("p5.48xlarge", "hgx-h100", "trn1.32xlarge", "gb200")
 # These are faults of more than one node.
 SHARED = ("bad-switch",)
 
 
 def type_for(fault):
+    if fault.hardware == "nvl72":
+        return "gb200"
     return next(name for name in TYPES if fault.hardware in {"", *hardware_of(Identity(), LAYERS.resolve(name))})
 
 

@@ -1,11 +1,8 @@
 """That the node stays up under load."""
 
-from collections import defaultdict
-
 import nodeproof
 from nodeproof import Findings, Node
-from nodeproof.engine.session import Crash
-from nodeproof.hardware.host.identity import UPTIME
+from nodeproof.hardware.host import UPTIME
 
 # Whatever it answers, it is read when the last load has ended.
 loads_ended = nodeproof.probe(UPTIME.after_load())
@@ -14,18 +11,18 @@ loads_ended = nodeproof.probe(UPTIME.after_load())
 def test_crashes(node: Node, loads_ended: object, findings: Findings) -> None:
     """The node does not restart under load. A load that takes it down is run once more.
 
-    Verdicts: `replace` when one load took it down twice; `monitor` when once
     Run against: restarts of a stand-in node over real SSH, simulation
+    Codes:
+        node.crashes (replace): One load took the node down twice.
+        node.crashed-once (monitor): The node restarted under a load, and came through it the second time.
     """
-    by_load: dict[str, list[Crash]] = defaultdict(list)
-    for crash in node.crashes:
-        by_load[crash.key].append(crash)
-    for crashes in by_load.values():
-        load, last_words = crashes[-1].tool, crashes[-1].last_words[-12:]
+    for crash in {crash.key: crash for crash in node.crashes}.values():
+        last_words = crash.last_words[-12:]
         unlogged = "" if last_words else "; no journal of the boot that died was kept"
-        if len(crashes) > 1:
-            # With a threshold named, the same on most nodes is put down to the kernel, the driver or the load.
-            message = f"the node restarted under {load}, and again when it was run once more{unlogged}"
-            findings.add("replace", message, evidence=last_words, threshold=f"staying up under {load}")
+        if sum(other.key == crash.key for other in node.crashes) > 1:
+            # Not an event: on most like nodes, it is put down to the kernel, the driver or the load.
+            message = f"the node restarted under {crash.tool}, and again when it was run once more{unlogged}"
+            findings.add("replace", message, code="node.crashes", evidence=last_words)
         else:
-            findings.add("monitor", f"the node restarted once under {load}{unlogged}", evidence=last_words)
+            message = f"the node restarted once under {crash.tool}{unlogged}"
+            findings.add("monitor", message, code="node.crashed-once", kind="event", evidence=last_words)

@@ -81,7 +81,11 @@ def conclude(
         for node in judgement.nodes
     ]
     soak = coordinator.soak
-    if soak and not (stopped or soak.is_over) and any(node.verdict.accepted for node in nodes):
+    if (
+        soak
+        and not (stopped or soak.is_over)
+        and any(n.verdict.accepted and n.name not in inherited.carried for n in nodes)
+    ):
         stopped = f"the soak has covered only {duration(soak.covered)} of {duration(soak.asked)}"
     run = RunInfo(
         id=settings.run_id,

@@ -52,6 +52,15 @@ class Node:
         return self.host.hardware
 
     @property
+    def has_profile(self) -> bool:
+        return self.host.kind == self.instance_type
+
+    @property
+    def scheduler_state(self) -> str:
+        """What its scheduler says against it, such as that it is drained."""
+        return self.host.target.standing
+
+    @property
     def cycle(self) -> int:
         """Which cycle of a soak the node is in. The first pass is 0."""
         return self._session.cycle

@@ -1,4 +1,9 @@
-"""When a fault that was found before is over. That a check no longer reports it is not enough."""
+"""When a fault that was found before is over. That a check no longer reports it is not enough.
+
+Codes:
+    untested.not-rerun (inconclusive): A retest did not measure an earlier fault again. Restore the check, or start
+        a new run.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,12 @@
-"""Holds what the checks examined against the parts that a node should have."""
+"""Holds what the checks examined against the parts that a node should have.
+
+Codes:
+    untested.KIND (inconclusive): A check left out a `gpu`, `efa`, `neuron` or `port`. Test the node again.
+    untested.accelerator (inconclusive): It has an accelerator that nodeproof cannot test. Use its maker's tools, and
+        give `accelerators` a waiver with `untested = true`.
+    KIND.vanished (inconclusive): The machine had more of these parts in an earlier run. Reseat or replace the part,
+        or set its count in the thresholds.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""The one function from findings to verdicts. Every step that amends a verdict is listed in it, in order."""
+"""The one function from findings to verdicts. Every step that amends a verdict is listed in it, in order.
+
+Codes:
+    untested.withheld (inconclusive): Some checks did not run on it. Test it again.
+    untested.no-check (inconclusive): No check ran on it. Select more checks.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,10 @@
-"""Holds any check's metrics against the floors and ceilings that a site has set for them."""
+"""Holds any check's metrics against the floors and ceilings that a site has set for them.
+
+Codes:
+    limit.METRIC (the site's choice): The figure misses the site's own floor or ceiling.
+    limit.unused (a note): No check measured what a limit is for. Correct its name.
+    untested.unit (inconclusive): A limit is in another unit than its figure. Correct the thresholds.
+"""
 
 from collections.abc import Iterable
 

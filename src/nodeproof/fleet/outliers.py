@@ -1,4 +1,8 @@
-"""Nodes and devices that clear every floor, but are so much worse than their like that they would slow a job."""
+"""Nodes and devices that clear every floor, but are so much worse than their like that they would slow a job.
+
+Codes:
+    outlier.METRIC (monitor): The figure is much worse than on like nodes.
+"""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,9 @@
-"""What a machine's earlier runs add to its verdict."""
+"""What a machine's earlier runs add to its verdict.
+
+Codes:
+    history.same-board (monitor): A board that was to be replaced is here again. Ask for another.
+    history.worse.METRIC (monitor): The figure has worsened by over 10% since the last run.
+"""
 
 import statistics
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Judges a soak: what its cycles found beyond the first pass, and how each figure moved."""
+"""Judges a soak: what its cycles found beyond the first pass, and how each figure moved.
+
+Codes:
+    soak.worsened.METRIC (monitor): The figure worsened during the soak. Check the cooling.
+"""
 
 import statistics
 from collections import defaultdict

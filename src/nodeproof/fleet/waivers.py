@@ -1,4 +1,8 @@
-"""Waivers: a site may live with a known fault for a time, but it stays in every report."""
+"""Waivers: a site may live with a known fault for a time, but it stays in every report.
+
+Codes:
+    waiver.unused (a note): A waiver was not needed, has expired or names no check. Remove or correct it.
+"""
 
 import functools
 from collections.abc import Collection, Iterable

@@ -116,6 +116,9 @@ class Earlier:
         if self.use == "retest":
             if not (self.folder / "verdicts.json").exists():
                 raise BadInput(f"{self.folder} has no verdicts, as its runner was killed: use --resume")
+            record = results.read(self.folder)
+            if record.run.soak and record.run.stopped:
+                raise BadInput(f"the soak in {self.folder} has not ended: use --resume, with --soak to shorten it")
             outcomes = FleetEvidence.read(self.folder).cluster_outcomes
-            self.inherited = retest.inherit(results.read(self.folder), outcomes, offered)
+            self.inherited = retest.inherit(record, outcomes, offered)
         return list((known | offered).values())

@@ -8,7 +8,7 @@ import pytest
 from nodeproof.plugin import internals
 from nodeproof.transport.pods import options as pod_options
 
-_OPTIONS: dict[str, dict[str, Any]] = {
+OPTIONS: dict[str, dict[str, Any]] = {
     "--nodes": {
         "metavar": "SPEC",
         "help": "the nodes to test: gpu[001-128],ubuntu@10.0.0.5:2222; a file of hosts; local; slurm:PARTITION; "
@@ -59,7 +59,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
 }
 
-TAKING_VALUES = frozenset(name for name, option in _OPTIONS.items() if "metavar" in option)
+TAKING_VALUES = frozenset(name for name, option in OPTIONS.items() if "metavar" in option)
 
 
 def add(parser: pytest.Parser, given: set[str]) -> bool:
@@ -68,7 +68,7 @@ def add(parser: pytest.Parser, given: set[str]) -> bool:
     if taken & ({"--nodes"} if "--nodes" in given else given | {"--nodes"}):
         return False
     group = parser.getgroup("nodeproof", "nodeproof: hardware validation")
-    for name, option in _OPTIONS.items():
+    for name, option in OPTIONS.items():
         if name not in taken:
             group.addoption(name, **option)
     return True

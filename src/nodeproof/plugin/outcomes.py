@@ -1,4 +1,15 @@
-"""Runs one test, and turns whatever it did into findings."""
+"""Runs one test, and turns whatever it did into findings.
+
+Codes:
+    check.NAME (the check's choice): A site's check failed an `assert`, or added a finding with no code.
+    check.xfail (monitor): A check that is marked `xfail` failed.
+    untested.check-error (inconclusive): A check raised an error, returned False or ran too long. Mend the check.
+    missing.NAME (inconclusive): A program or library is not installed, and nothing may stand in. Install it.
+    untested.no-root (inconclusive): A command needs root. Allow `sudo` with no password, or log in as root.
+    untested.busy (inconclusive): Somebody's job is on the node. Test it again when it is idle.
+    untested.unreadable (inconclusive): A tool's output was not understood. Run its command by hand.
+    untested.* (inconclusive): A command timed out, lost its node or could not run. The message gives the cause.
+"""
 
 import time
 import traceback
