@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -28,6 +29,34 @@ def test_a_run_and_its_thresholds(stored, operator):
     before = json.loads((stored / "run/verdicts.json").read_text())["nodes"]
     assert again.verdicts == {node["name"]: node["verdict"] for node in before}
     assert set(again.verdicts.values()) == {"healthy", "reboot"}
+
+
+@pytest.mark.parametrize("name", ["hgx", "p5", "trn"])
+def test_a_deep_run_keeps_its_verdicts_and_lists_the_newer_checks(stored, operator, name):
+    subprocess.run(["tar", "-xf", "runs.tar.xz", name], cwd=stored, check=True)
+    before = {node["name"]: node for node in json.loads((stored / name / "verdicts.json").read_text())["nodes"]}
+
+    again = operator.run(stored / name, program=("nodeproof", "rejudge"))
+    retested = operator.run("--retest", stored / name)
+
+    assert again.verdicts == operator.rejudge(again).verdicts == {n: node["verdict"] for n, node in before.items()}
+    for run in (again, retested):
+        assert run.verdicts["sim-0001"] == "healthy"
+        assert "host_load" in {gap["check"] for gap in run.nodes["sim-0001"]["untested"]}
+    assert {n for n, node in retested.nodes.items() if node["accepted"]} == {n for n in before if before[n]["accepted"]}
+
+
+def test_the_check_that_its_manual_showed(stored, bed, operator):
+    node = bed.add("n1")
+    node.gpus()
+    node.tool("gpu_burn", "echo GPU 0: OK")
+    node.tool("findmnt", "true")
+    node.write("sys/class/hwmon/hwmon0/fan1_input", "0\n")
+    bed.start()
+
+    run = operator.run(*bed.options, operator.write("test_site.py", (stored / "site_check.txt").read_text()))
+
+    assert run.nodes["n1"]["checks"] == {"burn": "healthy", "scratch_is_mounted": "healthy", "fans": "monitor"}
 
 
 def test_a_history(stored, operator):

@@ -1,6 +1,10 @@
 """Every fault gives the verdict that `nodeproof sim faults` promises, on its own node and on no other."""
 
+import fnmatch
+import re
+
 import pytest
+from running import CHECKOUT
 
 from nodeproof.fleet.profiles import hardware_of
 from nodeproof.model.identity import Identity
@@ -19,6 +23,14 @@ def type_for(fault):
     return next(name for name in TYPES if fault.hardware in {"", *hardware_of(Identity(), LAYERS.resolve(name))})
 
 
+def undocumented(run):
+    """The codes in a run that docs/codes.md lacks."""
+    listed = re.findall(r"^\| `(\S+)`", (CHECKOUT / "docs/codes.md").read_text(), re.MULTILINE)
+    patterns = [re.sub(r"[A-Z]+", "*", code) for code in listed]
+    codes = {f["code"] for node in run.nodes.values() for f in node["findings"] if f["verdict"] != "healthy"}
+    return {code for code in codes if not any(fnmatch.fnmatchcase(code, pattern) for pattern in patterns)}
+
+
 @pytest.mark.parametrize(
     "instance_type", [name if name == "hgx-h100" else pytest.param(name, marks=pytest.mark.long) for name in TYPES]
 )
@@ -31,6 +43,7 @@ def test_each_fault(operator, instance_type):
 
     found = {planted[name].name if name in planted else name: v for name, v in run.verdicts.items() if v != "healthy"}
     assert found == {fault.name: fault.verdict for fault in faults if fault.verdict != "healthy"}
+    assert not undocumented(run)
     assert operator.rejudge(run).verdicts == run.verdicts
 
 

@@ -1,0 +1,56 @@
+"""A finding is known by its code. Its message is only for people."""
+
+import ast
+import importlib
+
+from running import CHECKS
+
+REWORD = """
+import hashlib
+import nodeproof
+
+add = nodeproof.Findings.add
+words = iter(range(10**9))
+
+def reworded(self, verdict, message, **more):
+    add(self, verdict, hashlib.sha256(f"{next(words)}".encode()).hexdigest(), **more)
+
+nodeproof.Findings.add = reworded
+"""
+FAULTS = [
+    "sim-000[1-8]=xid79",
+    "sim-0010=gpu-missing",
+    "sim-00[12-13]=dcgm-missing",
+    "sim-0015=remap-failure",
+    "sim-00[17-18]=unreachable",
+    "sim-0020=gpu-wrong-result",
+]
+
+
+def decided(run):
+    return {
+        "verdicts": run.verdicts,
+        "causes": [(cause["check"], cause["nodes"]) for cause in run.record["causes"]],
+        "tickets": sorted(str(path.relative_to(run.folder)) for path in (run.folder / "tickets").rglob("*.md")),
+    }
+
+
+def test_rewording_every_message_decides_nothing_else(operator):
+    options = ["--nodes=sim:p5.48xlarge:20", "-n0", *(f"--sim-fault={fault}" for fault in FAULTS)]
+    operator.write("reword.py", REWORD)
+
+    plain, reworded = operator.start(*options), operator.start(*options, "-preword", env={"PYTHONPATH": "."})
+
+    assert decided(plain.wait()) == decided(reworded.wait())
+    assert "fallen off" in plain.why("sim-0001")
+    assert "fallen off" not in reworded.why("sim-0001")
+    assert ("xid", [f"sim-{number:04}" for number in range(1, 9)]) in decided(plain)["causes"]
+
+
+def test_the_built_in_checks_import_only_public_names():
+    imports = (node for path in CHECKS.rglob("*.py") for node in ast.walk(ast.parse(path.read_text())))
+    ours = (node for node in imports if isinstance(node, ast.ImportFrom) and node.module.startswith("nodeproof"))
+    used = {(node.module, name.name) for node in ours for name in node.names}
+
+    assert used
+    assert not {(m, name) for m, name in used if name not in getattr(importlib.import_module(m), "__all__", ())}
