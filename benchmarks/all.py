@@ -8,7 +8,7 @@ import measuring
 BENCHMARKS = {
     "ssh-quick": "ssh.quick",
     "ssh-long": "ssh.long",
-    **{name: f"{name}.main" for name in ("scale", "explain", "prolog", "watch", "report")},
+    **{name: f"{name}.main" for name in ("scale", "explain", "prolog", "watch", "report", "gpu")},
 }
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ class ResumedEvidence(Evidence):
         self._cluster_stands = True
         for node in self._unconfirmed:
             index = self._index(node)
-            for key in [key for key, entry in index.items() if entry.failure in ("lost", "busy", "not-run")]:
+            for key in [key for key, entry in index.items() if entry.failure in ("lost", "busy", "not-run", "refused")]:
                 refused = index.pop(key)
                 # A load that was refused needs a new look at the node. One that may be running would be seen in it.
                 for look in [look for look in index if look.endswith(f"@before:{key}") and refused.failure != "lost"]:

@@ -9,7 +9,7 @@ from nodeproof.engine.sampling import Watched
 from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.settings import Settings
 from nodeproof.fleet import profiles, stand_ins
-from nodeproof.hardware.base import HARDWARE, Host
+from nodeproof.hardware.base import Host
 from nodeproof.model.identity import Identity
 
 
@@ -41,8 +41,7 @@ def describe(settings: Settings, discovered: Mapping[str, Identity | str], unsee
     if isinstance(settings.source, Watched):
         hosts = [replace(host, watched=True) for host in hosts]
     if isinstance(settings.source, SavedFiles):
-        # Files are not a fleet: none is compared with another.
-        hosts = [replace(h, from_file=True, hardware=frozenset(HARDWARE), kind=h.name) for h in hosts]
+        hosts = settings.source.describe(hosts, settings.layers)
     return hosts
 
 

@@ -51,7 +51,7 @@ class Runner:
     def node(self, name: str) -> Node:
         if name not in self._nodes:
             source = self.settings.source
-            known = source.files[name].facts if isinstance(source, SavedFiles) else {}
+            known = source.facts(name) if isinstance(source, SavedFiles) else {}
             self._nodes[name] = Node(self.hosts[name], self._session(self.hosts[name].target), known)
         return self._nodes[name]
 

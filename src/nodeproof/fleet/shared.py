@@ -216,14 +216,18 @@ def _shared_events(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterato
 
 
 def _unreachable(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iterator[_Shared]:
-    """Nodes to which the way is barred at the same place, such as a jump host."""
-    barred: dict[str, _Misses] = defaultdict(lambda: defaultdict(list))
+    """Nodes to which the way is barred at the same place, such as a jump host, or a quota that refuses their loads."""
+    barred: dict[tuple[str, str], _Misses] = defaultdict(lambda: defaultdict(list))
     for outcome in ran:
-        if why := hosts[outcome.test.node].unreachable:
-            barred[why][outcome.test.node] += outcome.findings
-    for found in barred.values():
+        node = outcome.test.node
+        if why := hosts[node].unreachable:
+            barred["be reached", why][node] += outcome.findings
+        for finding in outcome.findings:
+            if finding.code == "untested.refused":
+                barred["be given load", finding.code][node].append(finding)
+    for (what, _), found in barred.items():
         if len(found) > 1:
-            yield _Shared(found, f"{len(found)} nodes cannot be reached, for the same reason", "")
+            yield _Shared(found, f"{len(found)} nodes cannot {what}, for the same reason", "")
 
 
 def _of_group(group: str, findings: _Misses, size: int, what: str, at_most: Verdict) -> _Shared:

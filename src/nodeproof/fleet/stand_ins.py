@@ -93,7 +93,14 @@ def foresee(hosts: Mapping[str, Host], plan: Plan) -> None:
             lines[lack.node].append(text)
 
 
-_NEVER_STARTED = ("node.unreachable", "untested.lost", "untested.busy", "untested.not-run", "untested.rebooted")
+_NEVER_STARTED = (
+    "node.unreachable",
+    "untested.lost",
+    "untested.busy",
+    "untested.not-run",
+    "untested.refused",
+    "untested.rebooted",
+)
 
 
 def lacks_something(outcome: Outcome) -> bool:

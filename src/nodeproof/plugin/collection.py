@@ -42,7 +42,6 @@ class Collection:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._recognised: dict[tuple[str, str], bool] = {}
         self.checks: dict[pytest.Item, Check] = {}
         self.deselected = 0
         self.errors: list[str] = []
@@ -151,13 +150,7 @@ class Collection:
 
     def _applies(self, host: Host, needed: set[str], tools: list[Tool[Any]]) -> bool:
         source = self._runner.settings.source
-        if not isinstance(source, SavedFiles):
-            return needed <= host.hardware
-        for tool in tools:
-            key = host.name, tool.evidence_key
-            if key not in self._recognised:
-                self._recognised[key] = source.files[host.name].shows(tool)
-        return bool(tools) and all(self._recognised[host.name, tool.evidence_key] for tool in tools)
+        return source.holds(host.name, tools) if isinstance(source, SavedFiles) else needed <= host.hardware
 
 
 def _level(item: pytest.Item, tools: list[Tool[Any]]) -> Level:
@@ -170,7 +163,8 @@ def _marked(item: pytest.Item, marker: str) -> tuple[str, ...]:
 
 
 def _hardware(item: pytest.Item) -> set[str]:
-    return {marker.name for marker in item.iter_markers() if marker.name in HARDWARE}
+    """No live node has `saved`."""
+    return {marker.name for marker in item.iter_markers() if marker.name in (*HARDWARE, "saved")}
 
 
 def _on_failure(item: pytest.Item) -> Verdict:

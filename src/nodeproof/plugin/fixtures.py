@@ -22,6 +22,7 @@ _MARKERS = [
     "tool(name): the check needs this vendor's tool, for which a built-in test may stand in",
     "stands_in_for(*tools): the check covers the same parts as these vendors' tools",
     "windowed: private; `watch` runs this check of two readings too, on the start and the end of its window",
+    "saved: only `explain` runs this check, on saved output",
     "followed: private; only `watch` runs this check",
     *(f"{hardware}: a check for the nodes that should have this hardware" for hardware in HARDWARE),
 ]
