@@ -98,7 +98,7 @@ OUTPUTS = {
         "GPU 1",
     ),
     "table-3-weak": (table(("Targeted Power", "Fail - All"), ("Warning", WEAK)), "monitor", "GPU 1"),
-    "table-3-skip": (table(("GPU Memory", "Pass - GPU: 0"), ("", "Skip - GPU: 1")), "inconclusive", ""),
+    "table-3-skip": (table(("GPU Memory", "Pass - GPU: 0"), ("", "Skip - GPU: 1")), "inconclusive", "GPU 1"),
     "table-4-fail": (
         table(("memory", "Fail"), ("", "GPU0: Pass"), ("", "GPU1: Fail"), ("Warning: GPU1", MISMATCH[6:])),
         "replace",
@@ -138,7 +138,7 @@ OUTPUTS = {
         "GPU 1",
     ),
     "link-totals-and-more": (
-        link_errors(OLD_REPLAYS, more="Detected 16 Fabric Health: Route Unhealthy for GPU 1"),
+        link_errors(OLD_REPLAYS, more="Detected 16 Fabric Health: Something New for GPU 1"),
         "inconclusive",
         "GPU 1",
     ),
@@ -166,13 +166,13 @@ def test_kinds_of_output_get_their_verdicts(explained, name):
 
 
 def test_an_error_whose_test_is_left_out_of_the_table_is_still_read():
-    diagnostic = parse(Result(stdout=table(("Error", MISMATCH)))).diagnostic
+    diagnostic = parse(Result(excerpt=True, stdout=table(("Error", MISMATCH)))).diagnostic
     assert [(problem.entity, problem.ids) for problem in diagnostic.tests[0].problems] == [("GPU 1", [58])]
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_corpus_gets_acceptable_verdicts_and_gives_its_facts(explained, case):
-    run = parse(Result(stdout=case["path"].read_text()))
+    run = parse(Result(excerpt=True, stdout=case["path"].read_text()))
 
     if diagnostic := run.diagnostic:
         tests = diagnostic.tests
@@ -195,7 +195,7 @@ def test_the_corpus_gets_acceptable_verdicts_and_gives_its_facts(explained, case
 
 @pytest.mark.skipif(not CORPUS.exists(), reason="the corpus of captured output is not here")
 def test_no_other_tools_output_is_taken_for_dcgms():
-    others = [path for path in CORPUS.glob("*/*") if path.parent.name != "dcgm"]
+    others = [path for path in CORPUS.glob("*/*") if path.parent.name not in ("dcgm", "field")]
 
     assert others
     assert [path for path in others if recognise(path.read_text(errors="replace"))] == []
@@ -211,7 +211,7 @@ def test_measured_figures_become_metrics(explained):
         },
     ]
     diagnostic = parse(
-        Result(stdout=json.dumps({"DCGM GPU Diagnostic": {"test_categories": [{"tests": tests}]}}))
+        Result(excerpt=True, stdout=json.dumps({"DCGM GPU Diagnostic": {"test_categories": [{"tests": tests}]}}))
     ).diagnostic
 
     figures = {measure.name: found["GPU 0"] for measure in MEASURES if (found := diagnostic.figures(measure))}
@@ -253,7 +253,7 @@ def test_no_damage_crashes_a_parser(data):
         at = data.draw(st.integers(0, len(text)))
         damaged = text[:at] + data.draw(JUNK) + text[at + data.draw(st.sampled_from([0, 1, 7, 60, 10**6])) :]
         try:
-            run = parse(Result(stdout=damaged, exit_code=0 if text is LIVE else -1))
+            run = parse(Result(stdout=damaged, excerpt=text is not LIVE))
         except Untested:
             continue
         assert run.diagnostic or run.health
@@ -266,7 +266,7 @@ def test_a_report_cut_off_anywhere_is_not_taken_as_whole(text):
     for length in range(len(text.rstrip())):
         cut = text[:length]
         if recognise(cut) and cut.strip() != PASSES:
-            run = parse(Result(stdout=cut))
+            run = parse(Result(excerpt=True, stdout=cut))
             assert (run.diagnostic or run.health).error, cut
 
 

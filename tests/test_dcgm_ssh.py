@@ -10,7 +10,7 @@ from bed.dcgm import install, state
 from bed.sshd import wait_until
 
 from nodeproof.hardware.base import Host
-from nodeproof.hardware.nvidia.dcgm.run import BASIC
+from nodeproof.hardware.nvidia.dcgm import DCGM
 from nodeproof.model.identity import Identity
 from nodeproof.model.target import Target
 from nodeproof.thresholds.layers import Layers, load_shipped
@@ -59,7 +59,9 @@ def test_a_diagnostic_that_ends_leaves_all_as_it_was(bed, operator):
     assert during["no-root"].items() >= {"engine": "", "persistence-1": "Disabled"}.items()
     assert during["watched"].items() >= before["watched"].items()
     assert "another agent's policy" in run.why("watched")
-    assert "GPU 1: Xid 48 during the diagnostic (PCI 0000:51:00.0, UUID GPU-bed-1)" in run.why("xid")
+    assert "GPU 1: during the diagnostic, Xid 48: double-bit ECC error (PCI 0000:51:00.0, UUID GPU-bed-1)" in run.why(
+        "xid"
+    )
     assert "dcgmi was not found" in run.why("missing")
     assert "already running" in run.why("taken")
     assert run.nodes["fails"]["checks"]["dcgm_deep"] == "withheld"
@@ -104,7 +106,7 @@ def test_plain_sh_starts_and_ends_fabric_manager_where_there_is_no_systemd(bed):
     before = state(node)
     bed.start()
     thresholds = Layers(load_shipped()).resolve("p5.48xlarge")
-    command = BASIC.command(Host(target=Target("gpu1", "gpu1"), identity=Identity(), thresholds=thresholds))
+    command = DCGM.command(Host(target=Target("gpu1", "gpu1"), identity=Identity(), thresholds=thresholds))
     ssh = ["ssh", "-F", bed.ssh_config, "-o", "StrictHostKeyChecking=accept-new", "gpu1"]
     both = f"sh -c {shlex.quote(command.script)}; sh -c {shlex.quote(command.undo)}"
 

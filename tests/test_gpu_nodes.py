@@ -13,7 +13,7 @@ from running import CHECKS
 from nodeproof.hardware import python
 from nodeproof.hardware.nvidia import nvml
 
-GPU_CHECKS = sorted((CHECKS / "instance").glob("test_gpu_*.py"))
+GPU_CHECKS = sorted(path for path in (CHECKS / "instance").glob("test_gpu_*.py") if path.name != "test_gpu_load.py")
 LOAD = """
 import nodeproof
 

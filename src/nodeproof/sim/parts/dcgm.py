@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from nodeproof.model.command import Command, Result
-from nodeproof.sim.node import MISSING_PROGRAMS, SimNode, answers, fault, hung, printed
-from nodeproof.sim.parts.gpus import addresses, victim
+from nodeproof.sim.node import BARE, MISSING_PROGRAMS, VENDOR_PROGRAMS, SimNode, answers, fault, hung, printed
+from nodeproof.sim.parts.gpus import addresses, uuid, victim
 
 
 def _fault(name: str, meaning: str, verdict: str, level: str = "basic") -> str:
@@ -16,6 +16,8 @@ def _fault(name: str, meaning: str, verdict: str, level: str = "basic") -> str:
 MISSING = _fault("dcgm-missing", "DCGM is not installed", "inconclusive")
 HANG = _fault("dcgm-hang", "DCGM's diagnostic never ends", "inconclusive")
 SKIPS = _fault("dcgm-skips", "DCGM does not know the GPU model and skips every hardware test", "inconclusive")
+OMITS = _fault("dcgm-omits-gpu", "DCGM's PCIe test has no result for one GPU", "inconclusive")
+SLOW_MEMORY = _fault("dcgm-slow-memory", "a GPU has a sixth of its memory bandwidth in DCGM's test", "reboot", "deep")
 MEMORY_FAIL = _fault("dcgm-memory-fail", "a GPU's memory reads back wrongly in DCGM's memory test", "replace")
 MEMTEST_FAIL = _fault("dcgm-memtest-fail", "only DCGM's long memory test finds a GPU's bad memory", "replace", "deep")
 SLOW_GPU = _fault("slow-gpu", "one GPU computes at 70% of the others' speed", "monitor", "deep")
@@ -23,6 +25,7 @@ HEALTH_PCIE = _fault("dcgm-health-pcie", "DCGM's PCIe watch warns of replays und
 POLICY_DBE = _fault("dcgm-policy-dbe", "a double-bit ECC error violates DCGM's policy under load", "reboot")
 POLICY_HOT = _fault("dcgm-policy-hot", "a GPU's temperature violates DCGM's policy under load", "monitor")
 MISSING_PROGRAMS[MISSING] = "dcgmi"
+VENDOR_PROGRAMS.add("dcgmi")
 
 _SECONDS = {1: 4, 2: 190, 3: 1100, 4: 5400}
 _TESTS = {
@@ -56,6 +59,9 @@ def _result(node: SimNode, test: str, gpu: int) -> dict[str, Any]:
         text = f"A memory mismatch was detected on GPU {gpu}, but no error was reported by CUDA or NVML."
         warning = {"error_category": 10, "error_id": 58, "error_severity": 2, "warning": text}
         return result | {"status": "Fail", "warnings": [warning]}
+    if gpu == victim(node) and test == "memory_bandwidth" and SLOW_MEMORY in node.faults:
+        text = f"GPU {gpu} only achieved a memory bandwidth of 400.00 GB/s, failing to meet 2400.00 GB/s for test 0"
+        return result | {"status": "Fail", "warnings": [{"error_id": 62, "error_severity": 4, "warning": text}]}
     return result | ({"info": info} if (info := _info(node, test, gpu)) else {})
 
 
@@ -65,7 +71,8 @@ def _diagnostic(node: SimNode, level: int) -> dict[str, Any]:
     for category, tests in _TESTS.items():
         entries = []
         for test in (test for test, since in tests.items() if since <= level):
-            results = [_result(node, test, gpu) for gpu in gpus]
+            omitted = victim(node) if OMITS in node.faults and test == "pcie" else None
+            results = [_result(node, test, gpu) for gpu in gpus if gpu != omitted]
             summary = min((result["status"] for result in results), default="Skip")
             entries.append({"name": test, "results": results, "test_summary": {"status": summary}})
         categories += [{"category": category, "tests": entries}] if entries else []
@@ -80,11 +87,20 @@ def _diagnostic(node: SimNode, level: int) -> dict[str, Any]:
 def _health(node: SimNode) -> dict[str, Any]:
     body: dict[str, Any] = {"Overall Health": {"value": "Healthy"}}
     if HEALTH_PCIE in node.faults:
-        text = ["Detected more than 8 PCIe replays per minute for GPU", f"{victim(node)} : 212"]
+        text = ["Detected more than 31 PCIe replays per minute for GPU", f"{victim(node)} : 212"]
         errors = {"Errors": {"children": {"PCIe system": {"overflow": text, "value": "Warning"}}}}
         gpu = {str(victim(node)): {"children": errors, "value": "Warning"}}
         body = {"GPU": {"children": gpu}, "Overall Health": {"value": "Warning"}}
     return {"body": body, "header": ["Health Monitor Report"]}
+
+
+def _discovery(node: SimNode) -> str:
+    rows = (
+        f"| {gpu}      | Name: NVIDIA {node.built.gpu.model} |\n|        | PCI Bus ID: 0000{address.upper()} |\n"
+        f"|        | Device UUID: {uuid(node, gpu)} |"
+        for gpu, address in enumerate(addresses(node))
+    )
+    return "\n".join([f"{len(addresses(node))} GPUs found.", *rows])
 
 
 def _notices(node: SimNode, gpu: int) -> str:
@@ -99,7 +115,7 @@ def _notices(node: SimNode, gpu: int) -> str:
 @answers("dcgm")
 @answers("dcgm-deep")
 def dcgm(node: SimNode, command: Command) -> Result:
-    if MISSING in node.faults:
+    if node.faults & {MISSING, BARE}:
         said = "dcgmi was not found: install NVIDIA's datacenter-gpu-manager package\n"
         return printed("", exit_code=127, stderr=said)
     if HANG in node.faults:
@@ -108,6 +124,7 @@ def dcgm(node: SimNode, command: Command) -> Result:
     diagnostic = json.dumps(_diagnostic(node, level))
     status = 205 if '"Fail"' in diagnostic else 0
     parts = {
+        "discovery": _discovery(node),
         "diag": diagnostic,
         "health": json.dumps(_health(node)),
         "policy": f"watts=805\nbegan={_BEGAN}",

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from nodeproof.hardware.nvidia.dcgm import documents
 from nodeproof.hardware.nvidia.dcgm.diagnostic import Diagnostic, Subtest
-from nodeproof.hardware.nvidia.dcgm.errors import Problem, gpu_named_in
+from nodeproof.hardware.nvidia.dcgm.problem import Problem, gpu_named_in
 
 MARKER = re.compile(r'"DCGM (?:GPU )?Diagnostic"\s*:')
 
@@ -56,6 +56,7 @@ class _Main(Struct):
 
 class _Entity(Struct):
     entity_id: int
+    device_id: str = ""
     serial_num: str = ""
 
 
@@ -96,9 +97,12 @@ def _add(diagnostic: Diagnostic, report: _Report) -> None:
     diagnostic.error = main.runtime_error or diagnostic.error
     gpus = [entity for group in report.entity_groups if group.entity_group == "GPU" for entity in group.entities]
     diagnostic.listed_gpus = len(gpus or report.device_ids)
+    diagnostic.device_ids = [number.lower() for number in [gpu.device_id for gpu in gpus] or report.device_ids]
     serials = report.serials if isinstance(report.serials, dict) else {}
-    diagnostic.serials |= {f"GPU {index}": serial for index, serial in serials.items()}
-    diagnostic.serials |= {f"GPU {gpu.entity_id}": gpu.serial_num for gpu in gpus}
+    diagnostic.serials |= {
+        f"GPU {index}": serial for index, serial in serials.items() if re.fullmatch("[0-9]{1,4}", index)
+    }
+    diagnostic.serials |= {f"GPU {gpu.entity_id}": gpu.serial_num for gpu in gpus if gpu.entity_id >= 0}
     for category in filter(None, main.test_categories):
         diagnostic.tests += [_subtest(test, category.category == "Deployment") for test in category.tests if test]
 

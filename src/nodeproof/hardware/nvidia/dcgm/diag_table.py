@@ -4,7 +4,7 @@ import re
 
 from nodeproof.hardware.nvidia.dcgm import documents
 from nodeproof.hardware.nvidia.dcgm.diagnostic import Diagnostic, Subtest
-from nodeproof.hardware.nvidia.dcgm.errors import Problem, gpu_named_in
+from nodeproof.hardware.nvidia.dcgm.problem import Problem, gpu_named_in
 
 MARKER = re.compile(r"\| Diagnostic +\| Result +\|")
 
@@ -46,6 +46,7 @@ def _add(diagnostic: Diagnostic, label: str, cell: str) -> None:
         diagnostic.version = cell
     elif label == "GPU Device IDs Detected":
         diagnostic.listed_gpus = cell.count(",") + 1
+        diagnostic.device_ids = cell.lower().replace(",", " ").split()
     elif label.endswith(("Detected", "Version")):
         return
     elif message := _MESSAGE.fullmatch(label):
@@ -69,5 +70,7 @@ def _statuses(cell: str) -> list[tuple[str, str]]:
     if one := _OF_ONE.fullmatch(cell):
         return [(f"{one[1]} {one[2]}", one[3])]
     if many := _OF_MANY.fullmatch(cell):
-        return [(f"{many[2]} {number}", many[1]) for number in re.findall(r"\d+", many[3] or "")] or [("", many[1])]
+        return [(f"{many[2]} {number}", many[1]) for number in re.findall(r"[0-9]{1,4}", many[3] or "")] or [
+            ("", many[1])
+        ]
     return [("", cell)]

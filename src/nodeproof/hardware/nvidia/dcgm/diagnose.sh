@@ -11,6 +11,7 @@ if [ -n "$only" ]; then
         exit 1
     fi
     set -- "$@" -i "$ids"
+    echo "$ids" >chosen
 fi
 
 listeners='' watcher=''
@@ -18,6 +19,8 @@ start_listening
 if [ -z "$all" ]; then
     last "$(cat groups)" >health
 elif ask health -g "$all" -s a >health; then
+    # From 4.4.1 on, the engine repeats every Xid that it has ever seen.
+    ask health -g "$all" -c -j >health-before
     # A look covers only the last minute.
     while sleep 60; do ask health -g "$all" -c -j; done </dev/null >health-earlier 2>&1 &
     watcher=$!
@@ -40,7 +43,7 @@ for listener in $listeners; do
     kill "${listener#*:}" 2>/dev/null || echo "error=the listener of GPU $gpu ended: $(last "$(cat "listener-$gpu")")" >>policy
 done
 
-for part in changes discovery diag health-earlier health policy listener-*; do
+for part in changes discovery chosen diag health-before health-earlier health policy listener-*; do
     [ ! -e "$part" ] || printf '== %s\n%s\n' "$part" "$(cat "$part")"
 done
 printf '== end\nlevel=%s status=%s watched=%s\n' "$level" "$status" "$((ended - began))"

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nodeproof.hardware.nvidia.dcgm.errors import Problem
+from nodeproof.hardware.nvidia.dcgm.problem import Problem
 
-ESSENTIAL = {"memory": 2, "pcie": 2, "diagnostic": 3, "memtest": 4}
+_ESSENTIAL = {"memory": 2, "pcie": 2, "diagnostic": 3, "memtest": 4}
 """The tests that every supported GPU has, with the level that adds each. Others depend on the model or an add-on."""
 
 
@@ -18,8 +18,8 @@ class Measure:
     level: int
     test: str
     wording: str
-    alike: bool = False
-    """It is the same on all of a node's GPUs. PCIe figures are not: they depend on the way to the CPU."""
+    code: str = ""
+    """For a GPU that lags the node's others. PCIe figures have none: they depend on the way to the CPU."""
 
 
 _NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
@@ -28,7 +28,9 @@ MEASURES = (
     Measure("pcie_to_host", "GB/s", "higher", 2, "pcie", rf"GPU to Host bandwidth: {_NUMBER} GB/s"),
     Measure("pcie_both_ways", "GB/s", "higher", 2, "pcie", rf"bidirectional bandwidth: {_NUMBER} GB/s"),
     Measure("pcie_latency", "us", "lower", 2, "pcie", rf"bidirectional latency: {_NUMBER} us"),
-    Measure("gflops", "GFLOPS", "higher", 3, "diagnostic", rf"approximately {_NUMBER} gigaflops", alike=True),
+    Measure(
+        "gflops", "GFLOPS", "higher", 3, "diagnostic", rf"approximately {_NUMBER} gigaflops", "gpu.slow-arithmetic"
+    ),
     Measure(
         "memory_bandwidth",
         "GB/s",
@@ -36,7 +38,7 @@ MEASURES = (
         3,
         "memory_bandwidth",
         rf"(?<![\d.])(?<!meet){_NUMBER} GB/s",
-        alike=True,
+        "gpu.slow-memory",
     ),
 )
 
@@ -56,6 +58,10 @@ class Subtest:
     def key(self) -> str:
         """Its name in DCGM 4."""
         return self.name.lower().removeprefix("gpu ").replace(" ", "_")
+
+    @property
+    def essential(self) -> bool:
+        return self.key in _ESSENTIAL
 
     def having(self, *statuses: str) -> list[str]:
         return [entity for entity, status in self.statuses if status in statuses]
@@ -82,7 +88,9 @@ class Subtest:
     def left_out(self, gpus: list[str]) -> list[str]:
         """Those of the GPUs that it did not test."""
         tested = {*self.failed, *self.having("Pass")}
-        if any(entity for entity, _ in self.statuses):
+        # Before DCGM 4, a Deployment test names a GPU only with an error. The tests of a Grace CPU name none.
+        by_gpu = any(entity.startswith("GPU ") for entity, _ in self.statuses)
+        if by_gpu and (not self.deployment or self.key == "software"):
             return [gpu for gpu in gpus if gpu not in tested]
         return [] if tested else gpus
 
@@ -94,6 +102,8 @@ class Diagnostic:
     """Why it did not run, or why its report cannot be relied on."""
     tests: list[Subtest] = field(default_factory=list)
     listed_gpus: int = 0
+    device_ids: list[str] = field(default_factory=list)
+    """The GPUs' PCI device ids."""
     serials: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -108,13 +118,21 @@ class Diagnostic:
         by_result = any(entity for test in self.tests if not test.deployment for entity, _ in test.statuses)
         return max(self.listed_gpus, len(self.gpus)) if self.listed_gpus or by_result else 0
 
+    def lacks(self, level: int) -> list[str]:
+        """The essential tests of a level that are not in the report."""
+        listed = {test.key for test in self.tests}
+        return [key for key, since in _ESSENTIAL.items() if since <= level and key not in listed]
+
+    def measures(self) -> dict[Measure, dict[str, float]]:
+        return {measure: self.figures(measure) for measure in MEASURES}
+
     def figures(self, measure: Measure) -> dict[str, float]:
         """By GPU. Of several readings, the best."""
         readings: dict[str, list[float]] = {}
         for test in (test for test in self.tests if test.key == measure.test):
             for entity, text in [*test.info, *((problem.entity, problem.text) for problem in test.problems)]:
                 values = re.findall(measure.wording, "".join(text.split()), re.VERBOSE)
-                if entity and values:
+                if entity.startswith("GPU ") and values:
                     readings.setdefault(entity, []).extend(map(float, values))
         best = max if measure.better == "higher" else min
         return {entity: best(values) for entity, values in readings.items()}

@@ -1,18 +1,15 @@
 """`dcgmi health --check`, as JSON or as a table."""
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Struct
 
 from nodeproof.hardware.nvidia.dcgm import documents
-from nodeproof.hardware.nvidia.dcgm.errors import Problem
+from nodeproof.hardware.nvidia.dcgm.problem import Problem
 
 MARKER = re.compile(r'"Overall Health"\s*:|\| Health Monitor Report |Health Monitor Report\s{1,20}\+-')
-SETTLING_SECONDS = 60
-"""The watches on rates look back this far."""
 
 _JSON = re.compile(r'"Overall Health"\s*:')
 _HEADING = re.compile(r"\| Health Monitor Report ")
@@ -61,30 +58,17 @@ def parse(text: str) -> Health:
             bodies.append(msgspec.convert(document, _Report).body)
         except (msgspec.ValidationError, UnicodeError, RecursionError):
             whole = False
-    health, alike = Health(), defaultdict(list)
+    health = Health()
     for body in bodies:
         overall = body.pop(_OVERALL, _Branch()).value
         whole &= bool(overall)
         if overall != "Healthy" or not health.overall:
             health.overall = overall
-        for incident in _incidents(body):
-            problem = incident.problem
-            kind = (problem.entity, incident.system, incident.health, *problem.ids, None, *problem.xids)
-            alike[kind].append(incident)
-    health.incidents = [incident for repeats in alike.values() for incident in _telling(repeats)]
+        health.incidents += _incidents(body)
+    health.incidents = list(dict.fromkeys(health.incidents))
     if not (whole and bodies and all(table.whole for table in tables)):
         health.error = "its report is cut off or damaged"
     return health
-
-
-def _telling(repeats: list[Incident]) -> list[Incident]:
-    """Those that hold the highest of each NVLink figure, or else the first."""
-    highest: dict[str, tuple[float, Incident]] = {}
-    for incident in repeats:
-        for figure in incident.problem.link_figures:
-            if figure.name not in highest or figure.value > highest[figure.name][0]:
-                highest[figure.name] = figure.value, incident
-    return list(dict.fromkeys(incident for _, incident in highest.values())) or repeats[:1]
 
 
 def _incidents(body: dict[str, _Branch]) -> list[Incident]:

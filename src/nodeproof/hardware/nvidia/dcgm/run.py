@@ -3,12 +3,13 @@
 import functools
 import re
 import shlex
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
 from importlib.resources import files
 
 from nodeproof.hardware.base import Host, Program, Tool, completed, sections, unreadable
 from nodeproof.hardware.nvidia.dcgm import diag_json, diag_table, health, policy
 from nodeproof.hardware.nvidia.dcgm.diagnostic import Diagnostic
+from nodeproof.hardware.nvidia.dcgm.facts import DcgmRun, has_switches
 from nodeproof.hardware.nvidia.dcgm.health import Health
 from nodeproof.hardware.nvidia.dcgm.policy import Policy
 from nodeproof.hardware.nvidia.facts import Gpu, pci_address
@@ -33,40 +34,9 @@ _HEALTH_REFUSAL = re.compile(
 _MARKERS = (diag_json.MARKER, diag_table.MARKER, health.MARKER, _DIAG_REFUSAL, _HEALTH_REFUSAL)
 
 
-@dataclass
-class DcgmRun:
-    """A part is None if a saved file does not show it."""
-
-    diagnostic: Diagnostic | None
-    health: Health | None
-    policy: Policy | None = None
-    level: int = 0
-    """The level that was asked for. 0 for a saved file."""
-    exit_code: int = 0
-    watched: float | None = None
-    """For how many seconds the health watches were set."""
-    changes: list[str] = field(default_factory=list)
-    """What was started or set for the run, or could not be."""
-    not_restored: list[str] = field(default_factory=list)
-    gpus: dict[str, Gpu] = field(default_factory=dict)
-    """By label, as the host engine numbers them."""
-
-    def part(self, entity: str) -> str:
-        """What a technician finds it by, in brackets after a space. Empty if nothing is known."""
-        serial = self.diagnostic.serials.get(entity, "") if self.diagnostic else ""
-        known = replace(self.gpus.get(entity, Gpu(-1)), serial=serial).identifiers
-        return f" ({known})" if known else ""
-
-
 @functools.cache
 def _shell(name: str) -> str:
     return (files("nodeproof.hardware.nvidia.dcgm") / f"{name}.sh").read_text(encoding="utf-8")
-
-
-def has_switches(host: Host) -> bool:
-    """From Blackwell on, the NVSwitches of an eight-GPU board are not on the PCI bus."""
-    gpu, nvlink = host.thresholds.gpu, host.thresholds.nvlink
-    return bool(host.identity.nvswitches or nvlink.switches or ((gpu.count or 0) >= 8 and (nvlink.links or 0) >= 18))
 
 
 def _common(host: Host) -> str:
@@ -97,11 +67,11 @@ def _heard(result: Result) -> DcgmRun:
 
 
 def _command(host: Host, level: int) -> Command:
-    dcgm = host.thresholds.dcgm
+    dcgm, switches = host.thresholds.dcgm, has_switches(host.identity, host.thresholds)
     diag = ["dcgmi", "diag", "-r", str(level), *(["-p", dcgm.parameters] if dcgm.parameters else [])]
     settings = (
         f"set -- {shlex.join(diag)}\n"
-        f"level={level} switches={int(has_switches(host))} contained={int(host.identity.contained)}\n"
+        f"level={level} switches={int(switches)} contained={int(host.identity.contained)}\n"
         f"only={shlex.quote(','.join(host.target.gpus))}\n"
     )
     return Command(
@@ -121,11 +91,11 @@ def recognise(text: str) -> bool:
 
 def parse(result: Result) -> DcgmRun:
     text = completed(result).stdout
-    if result.exit_code == -1 and recognise(text):
+    if result.excerpt and recognise(text):
         return DcgmRun(_diagnostic(text), _health(text))
     parts = sections(text)
     ending = re.fullmatch(r"level=([1-4]) status=(\d{1,3}) watched=(\d{1,9})\s*", parts.get("end", ""))
-    if not ending:
+    if not ending or not result.stdout.endswith("\n"):
         raise unreadable("dcgmi", result)
     printed, checked = parts.get("diag", ""), parts.get("health", "")
     diagnostic = _diagnostic(printed) or Diagnostic(error=last_line(printed) or "dcgmi printed nothing")
@@ -133,6 +103,9 @@ def parse(result: Result) -> DcgmRun:
     # An earlier look may have been refused or cut short. What it did see still counts.
     merged = health.parse(parts.get("health-earlier", "") + checked)
     watches.incidents = merged.incidents or watches.incidents
+    old_xids: dict[str, list[int]] = defaultdict(list)
+    for incident in health.parse(parts.get("health-before", "")).incidents:
+        old_xids[incident.problem.entity] += incident.problem.xids
     return DcgmRun(
         diagnostic,
         watches,
@@ -143,12 +116,15 @@ def parse(result: Result) -> DcgmRun:
         changes=parts.get("changes", "").strip().splitlines(),
         not_restored=re.findall(r"^not restored: (.*)", result.stderr, re.MULTILINE),
         gpus=_gpus(parts.get("discovery", "")),
+        chosen=[f"GPU {number}" for number in re.findall(r"[0-9]{1,4}", parts.get("chosen", ""))],
+        old_xids=dict(old_xids),
     )
 
 
 def _gpus(discovery: str) -> dict[str, Gpu]:
-    rows = re.findall(r"^\| (\d{1,4}) +\| Name:.*\n.*PCI Bus ID: (\S+).*\n.*UUID: (\S+)", discovery, re.MULTILINE)
-    return {f"GPU {index}": Gpu(int(index), pci=pci_address(pci), uuid=uuid) for index, pci, uuid in rows}
+    rows = re.findall(r"^\| (\d{1,4}) +\| Name:(.*)\n.*PCI Bus ID: (\S+).*\n.*UUID: (\S+)", discovery, re.MULTILINE)
+    gpus = (Gpu(int(index), name.strip("| "), pci_address(pci), uuid) for index, name, pci, uuid in rows)
+    return {gpu.label: gpu for gpu in gpus}
 
 
 def _diagnostic(text: str) -> Diagnostic | None:
@@ -156,6 +132,7 @@ def _diagnostic(text: str) -> Diagnostic | None:
     if refusal := _DIAG_REFUSAL.search(text):
         found.append(Diagnostic(error=one_line(refusal[0])))
     for other in found[1:]:
+        found[0].device_ids += other.device_ids
         found[0].tests += other.tests
         found[0].error = found[0].error or other.error
     return found[0] if found else None
@@ -174,7 +151,9 @@ def _policy(parts: dict[str, str], version: str) -> Policy:
     heard = Policy(foreign=state.get("owner") == "other", errors=re.findall(r"^error=(.*)", said, re.MULTILINE))
     if re.fullmatch(r"[0-9]{1,9}", state.get("watts", "")):
         heard.watts = int(state["watts"])
-    listeners = {title.removeprefix("listener-"): text for title, text in parts.items() if "listener-" in title}
+    listeners = {
+        name[1]: text for title, text in parts.items() if (name := re.fullmatch("listener-([0-9]{1,4})", title))
+    }
     for gpu, text in listeners.items():
         heard.violations += policy.violations(f"GPU {gpu}", text, state.get("began", ""), version)
     if not (listeners or heard.errors):
@@ -182,7 +161,7 @@ def _policy(parts: dict[str, str], version: str) -> Policy:
     return heard
 
 
-BASIC = Tool(
+DCGM = Tool(
     "dcgm",
     lambda host: _command(host, host.thresholds.dcgm.level),
     parse,
@@ -191,7 +170,7 @@ BASIC = Tool(
     recognise=recognise,
     signs=("Diagnostic", "Health", "Error: Unable"),
 )
-DEEP = Tool(
+DCGM_DEEP = Tool(
     "dcgm-deep", lambda host: _command(host, host.thresholds.dcgm.deep_level), parse, when="load", level=Level.DEEP
 )
-LISTENER = Tool("dcgm-listener", _listening, _heard)
+DCGM_LISTENER = Tool("dcgm-listener", _listening, _heard)
