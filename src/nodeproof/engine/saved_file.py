@@ -32,6 +32,7 @@ class SavedFile:
 
 def read(path: str) -> SavedFile:
     blocks = pasted.blocks(path)
+    path = "stdin" if path == "-" else path
     first = next(blocks, "")
     if "\0" in first[:2000].strip("\0") and first.count("\ufffd", 0, 2000) > 20:
         raise pasted.NotText(f"{path} is not a text file")

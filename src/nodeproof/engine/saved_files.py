@@ -54,10 +54,6 @@ class SavedFiles:
             )
         return described
 
-    @property
-    def files(self) -> dict[str, "SavedNode"]:
-        return self.nodes
-
     def facts(self, name: str) -> dict[str, Any]:
         """Those that need no command, by the tool's key."""
         return self.nodes[name].facts

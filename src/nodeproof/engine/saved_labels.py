@@ -49,8 +49,10 @@ _UNREACHED = re.compile(rf"(?:pdsh@\S+|clush): ({_NAMES})(?: \(\d+\))?: (?:.*exi
 _KERNEL_LINE = re.compile(r"\[ *\d+\.\d{6}\] |\[\w{3} \w{3} [ \d]\d \d\d:")
 _SYSLOG = re.compile(
     r"(?:<\d+>)?(?:[A-Z][a-z]{2} [ \d]\d [\d:.]{8,15}|\d{4}-\d\d-\d\dT[\d:.+Z-]{8,22}"
-    r"|\[ *\d+\.\d{6}\](?= \S+ kernel: )) ([A-Za-z0-9(][\w.()-]*) [\w.@/()-]+(?:\[\d+\])?: "
+    r"|\[ *\d+\.\d{6}\](?= \S+ kernel: )) ([A-Za-z0-9(][\w.()-]*) [A-Za-z(/][\w.@/()-]*(?:\[\d+\])?: "
 )
+_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}\.\d+Z:? ?")
+"""What `kubectl logs --timestamps` and CI services put before each line."""
 _UNNAMED = ("localhost", "ubuntu", "debian", "(none)")
 """What a machine calls itself early in its boot."""
 
@@ -121,12 +123,13 @@ class Splitter:
         return NOBODY if _short(host) == _short(self.first_host) else Label(host)
 
     def _segment(self, lines: list[str], first: int, command: str) -> list[tuple[Label, list[str], list[int]]]:
+        lines = list(map(_unstamped, lines))
         labelled = _by_prefix(lines, command) or self._by_header(lines, first)
         found: dict[Label, tuple[list[str], list[int]]] = defaultdict(lambda: ([], []))
         for number, (label, line) in enumerate(self._by_syslog(labelled), first):
             if line is not None:
                 own, numbers = found[NOBODY if self._join_tasks and label.task is not None else label]
-                own += (pieces := line.split("\n"))
+                own += (pieces := _unstamped(line).split("\n"))
                 numbers += [number] * len(pieces)
         return [(label, *own) for label, own in found.items()]
 
@@ -157,6 +160,11 @@ class Splitter:
             label = self._adopt(named[n]) if n in named else label
             labelled[n] = label, line
         return labelled
+
+
+def _unstamped(line: str) -> str:
+    stamp = line[19:20] == "." and _STAMP.match(line)
+    return line[stamp.end() :] if stamp and not _SYSLOG.match(line) else line
 
 
 def _short(host: str) -> str:

@@ -130,7 +130,8 @@ def read(paths: Sequence[str]) -> Given:
             for job in _jobs(list(_folder(path, given))):
                 _Group(given, job, path if len(job) > 1 else job[0].path, in_folder=True).add()
         else:
-            _Group(given, [saved_file.read(path)], path, in_folder=False).add()
+            file = saved_file.read(path)
+            _Group(given, [file], file.path, in_folder=False).add()
     return given
 
 

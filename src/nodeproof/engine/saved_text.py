@@ -99,6 +99,9 @@ class SavedText:
 
     def finish(self) -> None:
         self.boots = self._scan.boots() if self._scan.recognised else []
+        if len(self.boots) > 1 and not self.job.ranks:
+            # What a program logged may be from before the restart.
+            self.job.failures.clear()
         if self.boots and not (self._stamped or self.tools or self.job.failures):
             # Without their times, the kernel's other lines cannot be told from anything else.
             self.job.errors.clear()
@@ -160,9 +163,8 @@ class SavedText:
             k == KERNEL and parse_line(line).prefixed for line, k in zip(lines, kinds, strict=True)
         )
         self.job.feed(rest, hardware_only=self._quiet)
-        # A system log with no line of the kernel's is a service's own, and that may be a job.
-        if not (self._scan.recognised or tools):
-            self.job.feed(system)
+        # With no line of the kernel's, it is one program's log, and that may be a job.
+        self.job.feed(system, hardware_only=self._quiet or self._scan.recognised)
         for number, kind in zip(numbers, kinds, strict=True):
             if kind != BLANK:
                 self._note(kind, number, number)

@@ -1,6 +1,7 @@
 """Fabric Manager's own log, and what it and systemd write about it in the journal."""
 
 import re
+from itertools import pairwise
 
 from nodeproof.hardware.base import Host, Tool, completed
 from nodeproof.hardware.kernel.events import Event, Events, Kind
@@ -10,19 +11,24 @@ from nodeproof.model.command import Command, Result
 from nodeproof.model.verdict import Verdict
 from nodeproof.model.words import Words
 
-SIGNS = ("] [tid ", "fabricmanager", "NVIDIA fabric manager")
+SIGNS = ("] [tid ", "fabricmanager", "NVIDIA fabric manager", " Active: ")
 _WORDS = Words(SIGNS)
 _OWN = re.compile(r"\[\w{3} \d\d \d{4} [\d:]{8}\] \[(\w+)\] \[tid \d+\] (.*)")
 _JOURNAL = re.compile(r"(?:nv-fabricmanager|nvidia-fabricmanager[\w.-]*)\[\d+\]: (.*)")
-_UNIT = re.compile(r"(?:systemd\[1\]: |^\W{0,4})(?:[A-Z][a-z]+ (?:to start )?)?(?:nvidia-fabricmanager\.s|NVIDIA fab)")
-_FAILED = re.compile(r"Failed to start|Failed with result|process exited, code=\w+, status=(?!0/|15/)")
+_UNIT = re.compile(
+    r"(?:systemd\[1\]: |^\W{0,4})(?:[A-Z][a-z]+ (?:to start |for )?)?(?:nvidia-fabricmanager\.s|NVIDIA fab)"
+)
+_FAILED = re.compile(
+    r"Failed to start|Failed with result|service failed because|process exited, code=\w+, status=(?!0/|15/)"
+)
+_LOADED, _INACTIVE = "/nvidia-fabricmanager.service;", re.compile(r" +Active: (?:failed|inactive)")
 _STARTED = re.compile(r"Started (?:nvidia-fabricmanager|NVIDIA fabric)|Successfully configured all the available")
 
 _RESTART = "stop all jobs, reset the GPUs and restart nvidia-fabricmanager, or reboot"
 DOWN = Kind(
     "fabric-manager.down",
     Verdict.INCONCLUSIVE,
-    "Fabric Manager failed, and without it CUDA cannot start on a node with NVSwitches",
+    "Fabric Manager has failed or stopped, and without it CUDA cannot start on a node with NVSwitches",
     "read `journalctl -u nvidia-fabricmanager`, and start the service",
 )
 _RULES = Rules(
@@ -88,7 +94,7 @@ def parse(result: Result) -> list[Event] | None:
     if not (result.excerpt or (not result.failure and completed(result).stdout.endswith("== end\n"))):
         return None
     events = Events()
-    for line in (line[:LONGEST] for line in _WORDS.lines_in(result.stdout)):
+    for before, line in pairwise(["", *(line[:LONGEST] for line in _WORDS.lines_in(result.stdout))]):
         own, journal = _OWN.search(line), _JOURNAL.search(line)
         if _STARTED.search(line) or (own and own[2].startswith("Fabric Manager version")):
             events = Events()
@@ -97,7 +103,7 @@ def parse(result: Result) -> list[Event] | None:
             events.add(kind, None, Entry(own[2], line), detail=detail)
         elif journal and (found := _RULES.read(journal[1])) and _is_error(journal[1]):
             events.add(found[0], None, Entry(journal[1], line), detail=found[1])
-        elif not own and _UNIT.search(line) and _FAILED.search(line):
+        elif (_UNIT.search(line) and _FAILED.search(line)) or (_LOADED in before and _INACTIVE.match(line)):
             events.add(DOWN, None, Entry(line, line)).count = 1
     found_events = events.all()
     if any(event.code == "fabric-manager.no-switches" for event in found_events):

@@ -15,7 +15,8 @@ _MONTH = "|".join(_MONTHS)
 _CLOCK = r"(?P<h>\d\d):(?P<m>\d\d):(?P<s>\d\d)(?:[.,]\d+)?"
 _ISO = rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)[T ]{_CLOCK}(?P<zone>Z|[+-]\d\d:?\d\d)?"
 _UPTIME = r"\[ *(?P<uptime>\d{1,12}\.\d+)(?: *< *[\d.]+>)?\] ?(?:\[ *[TC]\d+\] ?)?"
-_SENDER = r"(?:\S+ (?P<sender>[\w.@/()-]+)(?:\[\d+\])?: )"
+# `journalctl --no-hostname` leaves the host out.
+_SENDER = r"(?:(?:\S*[^\s:] )?(?P<sender>[\w.@/()-]+)(?:\[\d+\])?: )"
 # `dmesg --decode` and `dmesg --raw` put the facility and level first.
 _LEVEL = re.compile(r"(?:[a-z0-9]+ *: ?(?:emerg|alert|crit|err|warn|notice|info|debug) *: |<\d{1,3}>)")
 

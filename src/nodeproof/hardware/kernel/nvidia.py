@@ -35,7 +35,7 @@ RULES = Rules(
         (
             r"NV_ERR_RESET_REQUIRED|[Rr]eset required|needs? to be reset|marking GPU\d+ for reset"
             r"|Encountered a global fatal error|uvm encountered global fatal error|PMU has halted"
-            r"|(?:GSP RM|LibOS) heartbeat timed out|status[ =:]+0x0*62\b",
+            r"|status[ =:]+0x0*62\b",
             Kind("gpu.reset-required", Verdict.REBOOT, "the driver asks for the GPU to be reset"),
         ),
         (
@@ -74,6 +74,8 @@ RULES = Rules(
             r"|Out of memory|[Ff]ailed to allocate|status[ =:]+0x0*(?:51|56)\b",
             None,
         ),
+        # The firmware for debug logs is not shipped, and the driver says that this is not fatal.
+        (r"gsp_log_\S*\.bin", None),
         # nvidia-peermem.c logs this when a job frees memory that it had registered.
         ("invalid context, skipping further processing", None),
         # A server has no display.

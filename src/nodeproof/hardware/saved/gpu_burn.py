@@ -42,7 +42,7 @@ class Worker:
 class Burn:
     workers: list[Worker]
     complete: bool
-    """The summary is there, with a result for each GPU."""
+    """The summary is there, and each GPU did some work."""
     complaints: list[str]
 
 
@@ -82,7 +82,9 @@ def parse(result: Result) -> Burn:
         own.wrong |= not (own.passed or own.died)
         own.lines.append(found[0].strip())
     tested = _TESTED.search(text)
-    complete = bool(tested and len(results) >= max(int(tested[1]), len(workers), 1))
+    # The summary also calls a GPU OK that never finished one round.
+    idle = _PROGRESS.search(text) and not all(own.gflops for own in workers.values())
+    complete = bool(tested and not idle and len(results) >= max(int(tested[1]), len(workers), 1))
     return Burn(list(workers.values()), complete, _COMPLAINT.findall(text)[:10])
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodeproof.hardware.base import Tool
 from nodeproof.hardware.saved.job_log import Failure, JobLog
-from nodeproof.hardware.saved.job_signs import ENDED, EXCEPTION, NODE_FAILURE, STOPPED, UNCLEAR
+from nodeproof.hardware.saved.job_signs import ENDED, EXCEPTION, FLUSHED, NODE_FAILURE, STOPPED, UNCLEAR
 from nodeproof.model.command import Command, Result
 from nodeproof.model.text import counted, one_line
 from nodeproof.model.verdict import Verdict
@@ -69,7 +69,7 @@ class Job:
         if suspects:
             return self._on_nodes(suspects)
         if network:
-            return self._on_network(network)
+            return self._on_network([pair for pair in network if pair[0].sign != FLUSHED] or network)
         if own:
             failure, log = _first(own)
             message = f"{failure.sign.meaning}{self._where(failure)}, which is no fault of the hardware"

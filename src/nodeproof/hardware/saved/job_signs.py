@@ -30,6 +30,7 @@ class Sign(NamedTuple):
 NODE_FAILURE = Sign("job.node-failure", "node", "Slurm says that this node failed")
 TIMEOUT = Sign("job.timeout", "follows", "a collective timed out")
 ENDED = Sign("job.ended", "follows", "a process was ended, or lost its peers")
+FLUSHED = Sign("job.network-error", "network", "transfers were dropped after an earlier network error")
 STOPPED = Sign("job.stopped", "job", "the scheduler or a person ended the job")
 EXCEPTION = Sign("job.own-error", "job", "the job's code raised an error")
 UNCLEAR = Sign("job.error", "unclear", "an error that does not show its cause")
@@ -78,8 +79,9 @@ _SIGNS = [
         Sign("job.bad-address", "unclear", "a GPU kernel used a bad address, which is usually the job's own bug"),
     ),
     (
-        r"system not yet initialized|SYSTEM_NOT_READY|cudaErrorSystemNotReady|Failed to bind NVLink SHARP",
-        Sign("job.gpu-setup", "node", "the NVLink fabric is not ready: check Fabric Manager"),
+        r"system not yet initialized|SYSTEM_NOT_READY|cudaErrorSystemNotReady|Failed to bind NVLink SHARP"
+        r"|nvls\.cc:\d+ NCCL WARN Cuda failure",
+        Sign("job.gpu-setup", "node", "the NVLink fabric is not ready, so check Fabric Manager"),
     ),
     (
         r"[Dd]river/library version mismatch|unsupported display driver|driver version is insufficient"
@@ -102,8 +104,7 @@ _SIGNS = [
         r"|NET/IB ?: .{0,60}async fatal event",
         Sign("job.network-error", "node", "a network port or card reported an error"),
     ),
-    # Status 5 is a request that was flushed after an earlier error.
-    (r"Got completion .{0,120}(?:error |status=)(?:5\b|IBV_WC_WR_FLUSH_ERR)", ENDED),
+    (r"Got completion .{0,120}(?:error |status=)(?:5\b|IBV_WC_WR_FLUSH_ERR)", FLUSHED),
     (
         r"NET/\w+ ?: Got (?:completion|CQE)|NET/OFI .{0,200}completed with error|[Tt]ransport retry count exceeded"
         r"|Unresponsive receiver|ibv_modify_qp failed|No route to host",
