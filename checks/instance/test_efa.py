@@ -121,7 +121,7 @@ def test_efa_counters(ports: Ports, cards: list[Port], thresholds: Thresholds, f
     Thresholds: `efa.errors`
     Run against: reconstructed output, simulation
     Codes:
-        efa.unanswered.total (reboot): An EFA device has left a command of its driver unanswered in this boot.
+        efa.command-timeout.total (reboot): An EFA device has left a command of its driver unanswered in this boot.
         efa.errors.total (monitor): One EFA device has counted far more errors than the others.
     """
     if not ports.complete and not any(card.counters for card in cards):
@@ -136,7 +136,7 @@ def test_efa_counters(ports: Ports, cards: list[Port], thresholds: Thresholds, f
             usual = card.usual(count.name, cards)
             if count.cause == "unanswered":
                 message = f"it left {counted(count.value, 'command')} of its driver unanswered ({count.name})"
-                report(findings, "reboot", message, "efa.unanswered.total", card, measured=count.value)
+                report(findings, "reboot", message, "efa.command-timeout.total", card, measured=count.value)
             elif count.value > thresholds.efa.errors + 10 * usual:
                 seen = f"{count.value} {count.meaning} ({count.name}), against {usual} on other devices"
                 message = f"{seen}; no rise was measured"
@@ -164,7 +164,7 @@ def test_efa_counter_rise(
         rises = later.errors(since=card) if later else []
         if not later or any(rise.value for rise in rises if rise.cause == "unanswered"):
             message = f"it stopped answering its driver within {duration(seconds)}"
-            report(findings, "reboot", message, "efa.unanswered", card)
+            report(findings, "reboot", message, "efa.command-timeout", card)
         elif not rises:
             message = "its counters could not be read twice: test it again"
             report(findings, "inconclusive", message, "efa.unread", card, kind="untested")

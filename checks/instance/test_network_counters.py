@@ -67,8 +67,6 @@ def test_ib_counter_rise(ports: Ports, ports_after_load: Ports, thresholds: Thre
     Codes:
         port.symbol-errors (replace): Symbol or CRC errors passed an hour's allowance. Swap the cable or transceiver.
             Fewer of them are `monitor`.
-        port.flap (monitor): A link dropped and came back.
-        port.flapping (reboot): A link dropped `ib.flaps` times. Reseat or swap its cable.
         port.integrity (reboot): The port passed an error threshold of its own.
         port.corruption (inconclusive): RoCE packets arrive damaged in sound frames. Check the switches and the senders.
         port.errors (monitor): Another error or pause counter rose.
@@ -121,10 +119,8 @@ def weigh(rise: Count, hours: float, thresholds: Thresholds) -> tuple[Verdict, s
         if rise.cause == "corruption":
             return Verdict.INCONCLUSIVE if rise.value > limit else lesser, "port.corruption", "ib.symbol_errors", limit
         return Verdict.REPLACE if rise.value > limit else lesser, "port.symbol-errors", "ib.symbol_errors", limit
-    if rise.cause == "drop" and rise.events >= ib.flaps:
-        return Verdict.REBOOT, "port.flapping", "ib.flaps", ib.flaps
     if rise.cause == "drop":
-        return Verdict.MONITOR, "port.flap", "ib.flaps", ib.flaps
+        return Verdict.REBOOT if rise.events >= ib.flaps else Verdict.MONITOR, "port.link-drops", "ib.flaps", ib.flaps
     if rise.cause == "integrity":
         return Verdict.REBOOT, "port.integrity", "", 0
     return Verdict.MONITOR if rise.value >= rise.notable else Verdict.HEALTHY, "port.errors", "", rise.notable

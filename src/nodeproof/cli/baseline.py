@@ -1,6 +1,7 @@
 """`nodeproof baseline`."""
 
 import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,20 @@ import click
 import msgspec
 
 from nodeproof.engine import manifest
-from nodeproof.fleet.baseline import limits
+from nodeproof.engine.evidence import IDENTITY, Evidence
+from nodeproof.fleet import builds
+from nodeproof.fleet.baseline import limits, profile
+from nodeproof.hardware.host import identity
 from nodeproof.inventory.names import fold
-from nodeproof.model.errors import BadInput
-from nodeproof.model.record import Record
+from nodeproof.model.command import Result
+from nodeproof.model.errors import BadInput, Untested
+from nodeproof.model.identity import Identity
+from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.text import counted, one_line
 from nodeproof.reports import results
 from nodeproof.thresholds import file
+from nodeproof.thresholds.keys import KEYS
+from nodeproof.thresholds.layers import Layers, load_shipped
 from nodeproof.thresholds.site import Limit
 
 
@@ -34,9 +42,9 @@ from nodeproof.thresholds.site import Limit
 def baseline(
     run: Path, output: Path | None, force: bool, margin: float, verdict: str | None, allow_simulated: bool
 ) -> int:
-    """Write a thresholds file with a floor or a ceiling for each metric, from the accepted nodes of a good run.
+    """Write a thresholds file from the accepted nodes of a good run: the parts that they have, and limits for metrics.
 
-    Whatever the run's own thresholds file held is kept, so the new one takes its place.
+    With it, a lone node is held to what its like nodes had. Whatever the run's own thresholds file held is kept, so the new one takes its place.
     """
     if not (math.isfinite(margin) and 0 < margin < 100):
         raise BadInput(f"--margin takes a percentage above 0 and below 100, not {margin:g}")
@@ -45,39 +53,95 @@ def baseline(
         raise BadInput(f"{run} is a simulated run, so its figures are of no real hardware; see --allow-simulated")
     if record.run.stopped:
         raise BadInput(f"{run} is not a whole run: {record.run.stopped}")
-    file.parse(asked.thresholds, "the run's thresholds", site=True)
+    site = file.parse(asked.thresholds, "the run's thresholds", site=True)
     document = {"schema": file.SCHEMA, **msgspec.toml.decode(asked.thresholds)}
-    found = _measured(record, margin)
+    good = _accepted(record)
+    found, profiles = _measured(record, good, margin), _write_profiles(document, record, good, run, site)
+    if not found and not profiles:
+        raise BadInput(f"run {record.run.id} measured nothing to set a limit for; try a run at --level deep")
     for instance_type, own in found.items():
         table = _table(document, instance_type).setdefault("metrics", {})
         for name, limit in own.items():
             chosen = verdict or table.get(name, {}).get("verdict", limit.verdict)
             bound = {"floor": limit.floor} if limit.ceiling is None else {"ceiling": limit.ceiling}
             table[name] = {**bound, "unit": limit.unit, "source": limit.source, "verdict": chosen}
-    heading = f"# Limits from {_source(record)}, for --thresholds.\n"
+    heading = f"# Profiles and limits from {_source(record)}, for --thresholds.\n"
     _write(heading + msgspec.toml.encode(document).decode(), output, force)
+    for line in profiles:
+        _say(line)
     for instance_type, own in found.items():
         _say(f"{instance_type or 'every type'}: {counted(len(own), 'limit')}")
     return 0
 
 
-def _measured(record: Record, margin: float) -> dict[str, dict[str, Limit]]:
+def _accepted(record: Record) -> list[NodeRecord]:
     good = [node for node in record.nodes if node.verdict.accepted]
     if not good:
         raise BadInput(f"run {record.run.id} accepted no node, so it cannot be a baseline")
     if bad := [node.name for node in record.nodes if not node.verdict.accepted]:
         _say(f"left out, as not accepted: {fold(bad)}")
+    return good
+
+
+def _write_profiles(
+    document: dict[str, Any], record: Record, good: list[NodeRecord], run: Path, site: file.File
+) -> list[str]:
+    """Each build goes under its type. Where a type has several, each gets a group. Returns a line for each."""
+    identities, layers, lines = _identities(run, good), Layers([*map(_without_guesses, load_shipped()), site]), []
+    types: dict[str, dict[str, NodeRecord]] = defaultdict(dict)
+    for node in (node for node in good if node.name in identities):
+        types[node.instance_type][node.name] = node
+    for instance_type, nodes in types.items():
+        found = builds.groups({name: identities[name] for name in nodes})
+        for names in found:
+            stated = layers.resolve(file.type_name(instance_type))
+            if not (values := profile([nodes[name] for name in names], identities, stated)):
+                continue
+            if len(found) == 1 and (_is_usable(instance_type) or len(types) == 1):
+                table = _table(document, instance_type if _is_usable(instance_type) else "")
+            else:
+                table = document.setdefault("groups", {}).setdefault(f"like-{names[0]}", {"nodes": fold(names)})
+            source = f"{_source(record)}, {counted(len(names), 'node')}"
+            for key, value in values.items():
+                section, _, name = key.partition(".")
+                unit = {"unit": KEYS[key].unit} if KEYS[key].unit else {}
+                table.setdefault(section, {}).setdefault(name, {"value": value, **unit, "source": source})
+            lines.append(f"{instance_type or 'every type'}, as on {fold(names)}: a profile of {', '.join(values)}")
+    return lines
+
+
+def _identities(run: Path, nodes: list[NodeRecord]) -> dict[str, Identity]:
+    evidence, found = Evidence(run), {}
+    for node in nodes:
+        try:
+            found[node.name] = identity.parse(evidence.get(node.name, IDENTITY) or Result())
+        except Untested:
+            _say(f"left out of the profile, as the run has no evidence of its parts: {node.name}")
+    return found
+
+
+def _without_guesses(shipped: file.File) -> file.File:
+    """What good nodes have is better than a guess."""
+    types = [
+        (name, {key: entry for key, entry in layer.items() if not entry[1].guess}) for name, layer in shipped.types
+    ]
+    return msgspec.structs.replace(shipped, types=types)
+
+
+def _is_usable(instance_type: str) -> bool:
+    """A table's name can hold neither nothing nor a comma."""
+    return bool(instance_type.strip()) and "," not in instance_type
+
+
+def _measured(record: Record, good: list[NodeRecord], margin: float) -> dict[str, dict[str, Limit]]:
     found = limits(good, margin, _source(record))
-    # A table's name can hold neither nothing nor a comma.
-    for nameless in [name for name in found if not name.strip() or "," in name]:
+    for nameless in [name for name in found if not _is_usable(name)]:
         own = found.pop(nameless)
         if len({node.instance_type for node in good}) == 1:
             found[""] = own
         else:
             names = fold(node.name for node in good if node.instance_type == nameless)
             _say(f"left out, as their type has no usable name (run them with --instance-type): {names}")
-    if not found:
-        raise BadInput(f"run {record.run.id} measured nothing to set a limit for; try a run at --level deep")
     return found
 
 

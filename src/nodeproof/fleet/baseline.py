@@ -1,18 +1,35 @@
-"""A site's limits for its metrics, worked out from a good run."""
+"""A site's profile and the limits for its metrics, worked out from a good run."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from statistics import median_low
+from typing import Any
 
 from nodeproof.fleet import outliers
+from nodeproof.fleet.peers import Usual
+from nodeproof.fleet.profiles import unstated
 from nodeproof.fleet.spread import Norms, Reading
+from nodeproof.model.identity import Identity
 from nodeproof.model.record import NodeRecord
 from nodeproof.model.text import counted
+from nodeproof.thresholds.schema import Thresholds
 from nodeproof.thresholds.site import Limit, limit_key
 
 _DEVIATIONS = 6
 _DIGITS = 4
+_COUNTS = ("nvlink.links", "gpu.pcie_width")
+"""The thresholds that only a driver can tell. Checks report each as a metric of the same name."""
+
+
+def profile(nodes: Sequence[NodeRecord], identities: Mapping[str, Identity], stated: Thresholds) -> dict[str, Any]:
+    """What most of these like nodes have, by dotted key. However few they are, the operator has called them good."""
+    learnt = Usual([identities[node.name] for node in nodes], fewest=1).thresholds
+    for key in _COUNTS:
+        if values := [metric.value for node in nodes for metric in node.metrics if metric.name == key]:
+            learnt[key] = int(median_low(values))
+    return unstated(learnt, stated)
 
 
 def limits(nodes: Iterable[NodeRecord], margin: float, source: str) -> dict[str, dict[str, Limit]]:
