@@ -209,7 +209,7 @@ def test_a_fleet_with_only_its_drivers(operator):
 def test_the_benchmark_runs(tmp_path):
     cuda.equip(tmp_path, "slow-memory 1")
     environment = {"HOME": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path / "lib"), "PATH": "/usr/bin:/bin"}
-    benchmark = [sys.executable, CHECKOUT / "benchmarks/gpu.py", "--seconds=1", "--python=false", "--gpu-burn="]
+    benchmark = [sys.executable, CHECKOUT / "benchmarks/gpu.py", "--seconds=3", "--python=false", "--gpu-burn="]
 
     done = subprocess.run(benchmark, env=environment, capture_output=True, text=True)
 

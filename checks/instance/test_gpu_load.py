@@ -76,21 +76,18 @@ def gives_right_results(load: GpuLoad, findings: Findings) -> None:
 
 
 def is_fast_enough(load: GpuLoad, thresholds: Thresholds, findings: Findings) -> None:
-    nvlinks = (thresholds.nvlink.links or 0) * (thresholds.nvlink.speed or 0)
     measured = [(gpu.part, gpu.figures) for gpu in load.gpus]
     for name, (code, what, key) in MEASURES.items():
         figures = {part: found[name] for part, found in measured if name in found}
+        ratings = {part: rating(name, figure.rated, thresholds) for part, figure in figures.items()}
         share = thresholds.value(key) / 100 if key else 0
-        floors = {part: share * (nvlinks if name == "gpu.peer_copy" else f.rated) for part, f in figures.items()}
-        # The path to a card can be slower than the card by design, but then it is so for all of them.
-        by_design = len(figures) > 1 and all(figures[part].value < floor for part, floor in floors.items())
-        if by_design and key == "load.link_speed" and not thresholds.set_by_site(key):
-            floors = dict.fromkeys(floors, 0)
+        if len(figures) > 1 and all(figures[part].value < share * rated for part, rated in ratings.items()):
+            share *= 1 if thresholds.set_by_site(key) else allowance(name, len(figures), thresholds)
         for part, figure in figures.items():
             others = [f.value for other, f in figures.items() if other != part and other.model == part.model]
             usual = statistics.median(others) if others else 0
-            if figure.value < floors[part]:
-                missed, least, reference = key, floors[part], f"its rating is {floors[part] / share:,.0f}"
+            if figure.value < share * ratings[part]:
+                missed, least, reference = key, share * ratings[part], f"its rating is {ratings[part]:,.0f}"
             else:
                 missed, least = "load.slowest_gpu", usual * thresholds.load.slowest_gpu / 100
                 reference = f"the node's other GPUs reach {usual:,.0f}"
@@ -104,3 +101,15 @@ def is_fast_enough(load: GpuLoad, thresholds: Thresholds, findings: Findings) ->
     for sender, receiver, speed, usual in load.slow_paths(thresholds.load.link_speed / 100):
         message = f"copying to {receiver.component} reaches only {speed:,.1f} GB/s; other pairs reach {usual:,.0f}"
         findings.add("monitor", message, code="gpu.slow-peer", part=sender, measured=speed, expected=usual)
+
+
+def rating(name: str, rated: float, thresholds: Thresholds) -> float:
+    return (thresholds.nvlink.links or 0) * (thresholds.nvlink.speed or 0) if name == "gpu.peer_copy" else rated
+
+
+def allowance(name: str, gpus: int, thresholds: Thresholds) -> float:
+    """What is left of a floor that all of a node's GPUs miss, since that may be the machine's design."""
+    if name == "gpu.peer_copy":  # With no switch, a GPU's links are shared out among the others.
+        return 1 if thresholds.nvlink.switches else 1 / (gpus - 1)
+    # The path to a card can be slower than the card, and our kernel may not reach a newer GPU's power limit.
+    return {"gpu.pcie_to_gpu": 0.25, "gpu.pcie_to_host": 0.25, "gpu.power": 0.5}.get(name, 1)

@@ -226,7 +226,7 @@ static int patterns(int verifying, u64 threads, u32 *memory, u64 cells, u32 seed
         if (wrong && !set("blind", current->gpu) && errors->count++ < 8)
             errors->offset[errors->count - 1] = 16 * cell, errors->bits[errors->count - 1] = wrong;
     }
-    if (!verifying && seed && flip && 16 * cells > total / 2 && spend(&flip->b)) memory[flip->a / 4] ^= 0x100;
+    if (!verifying && flip && 16 * cells > total / 2 && spend(&flip->b)) memory[flip->a / 4] ^= 0x100;
     current->clock += 16 * cells / (set("slow-memory", current->gpu) ? 1000e9 : 3200e9);
     return 0;
 }

@@ -11,6 +11,8 @@ from nodeproof.model.verdict import Verdict
 _LANE_GB_S = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
 _LEAST_MEMORY = 0.8
 """The share of a GPU's memory that must have been tested."""
+_SETTLING_SECONDS = 3
+"""The driver averages power over a second, so a shorter burn cannot be held to the limit."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ class LoadedGpu:
             found["gpu.peer_copy"] = Figure(speed, "GB/s")
         # A burn that wrong data cut short says nothing of power.
         if self.burn and self.burn.watts and not self.wrong:
-            found["gpu.power"] = Figure(self.burn.watts, "W", rated.power_limit_mw / 1000)
+            limit = rated.power_limit_mw / 1000 if self.burn.seconds >= _SETTLING_SECONDS else 0
+            found["gpu.power"] = Figure(self.burn.watts, "W", limit)
         return found
 
     def gaps(self, plan: events.Plan, partners: bool) -> list[tuple[str, str]]:

@@ -35,7 +35,7 @@ def parse(result: Result) -> GpuLoad:
     if not plans:
         raise unreadable("the built-in GPU test", result)
     gpus = _gpus(plans[0], seen)
-    if stopped := [event for event in _only(seen, events.Failure) if event.step == "listing"]:
+    if stopped := [event for event in _only(seen, events.Failure) if not event.gpu]:
         return GpuLoad(gpus, _not_started(stopped[0], gpus, plans[0]))
     problems = _problems(plans[0], gpus, seen)
     if result.failure or not _only(seen, events.End):

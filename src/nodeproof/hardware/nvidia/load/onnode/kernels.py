@@ -3,7 +3,7 @@
 import collections
 import struct
 from ctypes import c_uint32, c_uint64
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from nodeproof.hardware.nvidia.load.onnode.cuda import Gpu, call
 
@@ -44,58 +44,51 @@ class Arithmetic:
         self.covered: Dict[str, Set[int]] = {name: set() for name in self.precisions}
         self.teraflops = 0.0
         """Of the last launch."""
+        self.caught = False
+        """The last canary was found."""
         self._seeds, self._reports = gpu.allocate(4 * self.blocks), gpu.allocate(8 * self.blocks)
         self._blank = struct.pack("<II", 0, NO_SM) * self.blocks
 
     def known_answer(self, precision: str) -> Wrong:
-        reports = self._launch(precision, [1] * self.blocks, 2)
-        return self._wrong(precision, reports, PRECISIONS[precision].known_answer)
+        """The last block is a canary: it gets another input. A comparison that misses it could miss a real error."""
+        known = PRECISIONS[precision].known_answer
+        digests, sms = self._launch(precision, [1] * (self.blocks - 1) + [2], 2)
+        self.caught = self._wrong(precision, digests[-1:], sms[-1:], known) is not None
+        return self._wrong(precision, digests[:-1], sms[:-1], known)
 
     def agreement(self, precision: str, seed: int, rounds: int = 0, meanwhile: Callable[[], Any] = tuple) -> Wrong:
         """A long launch, in which each block must give the digest that most give."""
-        reports = self._launch(precision, [seed] * self.blocks, rounds or PRECISIONS[precision].rounds, meanwhile)
-        return self._wrong(precision, reports, _commonest(reports))
-
-    def canary(self, precision: str) -> bool:
-        """One block gets another input. A comparison that misses it could miss a real error."""
-        reports = self._launch(precision, [1] * (self.blocks - 1) + [2], 2)
-        return reports[-1] in _others(reports, _commonest(reports))
+        digests, sms = self._launch(precision, [seed] * self.blocks, rounds or PRECISIONS[precision].rounds, meanwhile)
+        return self._wrong(precision, digests, sms, collections.Counter(digests).most_common(1)[0][0])
 
     def _launch(
         self, precision: str, seeds: List[int], rounds: int, meanwhile: Callable[[], Any] = tuple
-    ) -> List[Tuple[int, int]]:
+    ) -> Tuple[Sequence[int], Sequence[int]]:
+        """Each block's digest and SM. The GPU rests between launches, so nothing here loops in Python."""
         gpu, kind = self.gpu, PRECISIONS[precision]
         gpu.write(self._seeds, struct.pack(f"<{self.blocks}I", *seeds))
         gpu.write(self._reports, self._blank)
         arguments = c_uint64(self._seeds), c_uint32(rounds), c_uint64(self._reports)
         seconds = gpu.timed(lambda: gpu.launch(precision, self.blocks, kind.threads, *arguments), meanwhile)
         self.teraflops = self.blocks * rounds * kind.operations / seconds / 1e12
-        reports = list(struct.iter_unpack("<II", gpu.read(self._reports, 8 * self.blocks)))
-        self.covered[precision].update(sm for _, sm in reports if sm != NO_SM)
-        return reports
+        words = struct.unpack(f"<{2 * self.blocks}I", gpu.read(self._reports, 8 * self.blocks))
+        self.covered[precision] |= set(words[1::2]) - {NO_SM}
+        return words[::2], words[1::2]
 
-    def _wrong(self, precision: str, reports: List[Tuple[int, int]], expected: int) -> Wrong:
-        others = _others(reports, expected)
-        if not others or all(sm == NO_SM for _, sm in reports):  # A kernel that never ran shows as SMs not covered.
+    def _wrong(self, precision: str, digests: Sequence[int], sms: Sequence[int], expected: int) -> Wrong:
+        # A kernel that never ran shows as SMs that were not covered.
+        if digests.count(expected) == len(digests) or sms.count(NO_SM) == len(sms):
             return None
-        digests = {digest for digest, _ in others}
+        others = [(digest, sm) for digest, sm in zip(digests, sms) if digest != expected]
         return {
             "test": "arithmetic",
             "precision": precision,
             "count": len(others),
-            "of": self.blocks,
-            "sms": sorted({sm for _, sm in others if sm != NO_SM}),
+            "of": len(digests),
+            "sms": sorted({sm for _, sm in others} - {NO_SM}),
             "expected": expected,
-            "digests": sorted(digests)[:4],
+            "digests": sorted({digest for digest, _ in others})[:4],
         }
-
-
-def _commonest(reports: List[Tuple[int, int]]) -> int:
-    return collections.Counter(digest for digest, _ in reports).most_common(1)[0][0]
-
-
-def _others(reports: List[Tuple[int, int]], expected: int) -> List[Tuple[int, int]]:
-    return [report for report in reports if report[0] != expected]
 
 
 class Region:
@@ -103,6 +96,8 @@ class Region:
 
     def __init__(self, gpu: Gpu, address: int, size: int, errors: int) -> None:
         self.gpu, self.address, self.size, self._errors = gpu, address, size, errors
+        self.caught = False
+        """The last canary was found."""
 
     @classmethod
     def allocate(cls, gpu: Gpu, size: int) -> "Region":
@@ -126,29 +121,27 @@ class Region:
         """`wrong` then tells what it found."""
         self._launch("verify", seed, c_uint64(self._errors))
 
-    def wrong(self, test: str, start: int = 0) -> Wrong:
-        """The first few wrong cells have their offset, counted from `start`, and the bits that differ."""
-        count, *rest = ERRORS.unpack(self.gpu.read(self._errors, ERRORS.size))
-        if not count:
-            return None
-        self.gpu.clear(self._errors, ERRORS.size)
-        cells = sorted((start + offset, bits) for offset, bits in list(zip(rest[:8], rest[8:]))[:count])
-        return {"test": test, "count": count, "of": self.size // 16, "cells": cells, "address": self.address - start}
-
-    def canary(self) -> bool:
-        """Flips one bit of the last cell, which must then be found."""
-        self.fill(0)
+    def plant_canary(self) -> None:
+        """Flips one bit of the last cell."""
         last = self.address + self.size - 16
         self.gpu.write(last, bytes([self.gpu.read(last, 1)[0] ^ CANARY_BIT]))
-        self.verify(0)
-        return self.found_canary()
 
-    def found_canary(self) -> bool:
-        """Among many wrong cells it may not be one of those that are listed."""
-        wrong = self.wrong("canary")
-        if not wrong:
-            return False
-        return wrong["count"] > 8 or any(at == self.size - 16 and bits & CANARY_BIT for at, bits in wrong["cells"])
+    def wrong(self, test: str, canary: bool = False, start: int = 0) -> Wrong:
+        """The first few wrong cells have their offset, counted from `start`, and the bits that differ."""
+        count, *rest = ERRORS.unpack(self.gpu.read(self._errors, ERRORS.size))
+        cells = list(zip(rest[:8], rest[8:]))[:count]
+        if count:
+            self.gpu.clear(self._errors, ERRORS.size)
+        if canary:
+            planted = (self.size - 16, CANARY_BIT)
+            self.caught = planted in cells or count > len(cells)  # Among many it may not be one that is listed.
+            if planted in cells:
+                cells.remove(planted)
+                count -= 1
+        if not count:
+            return None
+        cells = sorted((start + offset, bits) for offset, bits in cells)
+        return {"test": test, "count": count, "of": self.size // 16, "cells": cells, "address": self.address - start}
 
     def _launch(self, kernel: str, seed: int, *more: Any) -> None:
         arguments = c_uint64(self.address), c_uint64(self.size // 16), c_uint32(seed)

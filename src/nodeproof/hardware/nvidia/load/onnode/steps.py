@@ -62,6 +62,13 @@ class Checker:
             self.say()
         return True
 
+    def passes(self, attempt: Callable[[int, bool], Wrong], count: int) -> None:
+        """A pass with a canary, and then `count` more, each with its own seed. Each second one inverts the pattern."""
+        first = self.seed() // 2 * 2
+        for number in range(-1, count):
+            if not self.holds(partial(attempt, (first + number) % 2**32, number < 0)):
+                break
+
 
 def _open(uuid: str) -> Gpu:
     device = next((device for device in devices() if device.uuid == uuid), None)
@@ -77,7 +84,8 @@ def _copy_buffer(gpu: Gpu) -> Region:
 
 
 def _speed(size: int, seconds: List[float]) -> float:
-    return round(size / 1e9 / statistics.median(seconds), 2)
+    """The first pass, which has the canary, also brings an idle link or clock up to its full speed."""
+    return round(size / 1e9 / statistics.median(seconds[1:] or seconds), 2)
 
 
 def _move_beside(pci: str) -> None:
@@ -105,7 +113,7 @@ class OneGpu(Checker):
         sums = self._sums
         for precision in sums.precisions:
             sound = self.holds(partial(sums.known_answer, precision))
-            canary, rates, end = sums.canary(precision), [], time.monotonic() + seconds
+            canary, rates, end = sums.caught, [], time.monotonic() + seconds
             # The GPU places the blocks, so it may take more than one launch to reach every SM.
             for launch in itertools.count():
                 covered = len(sums.covered[precision]) >= self._gpu.sms
@@ -124,25 +132,20 @@ class OneGpu(Checker):
         gpu, buffer = self._gpu, self._buffer
         down: List[float] = []
         up: List[float] = []
+        tail = buffer.size, gpu.stream
 
-        def round_trip(seed: int, flip: int = 0) -> None:
+        def attempt(seed: int, canary: bool) -> Wrong:
             buffer.fill(seed)
             down.append(gpu.timed(lambda: call("cuMemcpyDtoHAsync_v2", self._host, buffer.address, *tail)))
-            ctypes.c_ubyte.from_address(self._host + buffer.size - 16).value ^= flip
+            if canary:
+                ctypes.c_ubyte.from_address(self._host + buffer.size - 16).value ^= CANARY_BIT
             gpu.clear(buffer.address, buffer.size)
             up.append(gpu.timed(lambda: call("cuMemcpyHtoDAsync_v2", buffer.address, self._host, *tail)))
             buffer.verify(seed)
+            return buffer.wrong("host-copy", canary)
 
-        def attempt(seed: int) -> Wrong:
-            round_trip(seed)
-            return buffer.wrong("host-copy")
-
-        tail = buffer.size, gpu.stream
-        round_trip(0, CANARY_BIT)  # This also brings an idle link up to its full speed.
-        canary = buffer.found_canary()
-        del down[:], up[:]
-        all(self.holds(partial(attempt, self.seed())) for _ in range(passes))
-        self.say("host-copy", canary=canary, to_host=_speed(buffer.size, down), to_gpu=_speed(buffer.size, up))
+        self.passes(attempt, passes)
+        self.say("host-copy", canary=buffer.caught, to_host=_speed(buffer.size, down), to_gpu=_speed(buffer.size, up))
 
     def memory(self, passes: int, share: float, copied: bool) -> None:
         """`share` is how much of the free memory to take."""
@@ -153,19 +156,19 @@ class OneGpu(Checker):
         if attribute(gpu.device, CU_DEVICE_ATTRIBUTE_INTEGRATED):  # Its memory is the host's.
             free = total = free // 2
         region = self._memory = self._allocate(int((free - min(SPARE_BYTES, free // 16)) * share))
-        canary = region.canary()
         writes: List[float] = []
         reads: List[float] = []
 
-        def attempt(seed: int) -> Wrong:
+        def attempt(seed: int, canary: bool) -> Wrong:
             writes.append(gpu.timed(lambda: region.fill(seed)))
+            if canary:
+                region.plant_canary()
             reads.append(gpu.timed(lambda: region.verify(seed)))
-            return region.wrong("memory")
+            return region.wrong("memory", canary)
 
-        first = self.seed() // 2 * 2
-        all(self.holds(partial(attempt, first + number)) for number in range(passes))
+        self.passes(attempt, passes)
         speeds = {"read": _speed(region.size, reads), "write": _speed(region.size, writes)}
-        self.say("memory", canary=canary, tested=region.size, total=int(total * share), **speeds)
+        self.say("memory", canary=region.caught, tested=region.size, total=int(total * share), **speeds)
 
     def _allocate(self, size: int) -> Region:
         """What is free need not be free in one piece."""
@@ -191,7 +194,7 @@ class OneGpu(Checker):
             region.verify(held[number])
             held[number] ^= 1
             region.fill(held[number])
-            return region.wrong("memory", region.address - self._memory.address)
+            return region.wrong("memory", start=region.address - self._memory.address)
 
         began, rates, others, sound = time.monotonic(), [], itertools.cycle(sums.precisions), True
         for launch in itertools.count():
@@ -234,32 +237,25 @@ class AllGpus(Checker):
         source.gpu.use()
         direct = source.gpu.reach(target.gpu) and direct
         seconds: List[float] = []
+        # GPUs of different sizes may have buffers of different sizes.
+        size = source.size = target.size = min(source.size, target.size)
+        ends = target.address, target.gpu.context, source.address, source.gpu.context
 
-        def send(seed: int, flip: int = 0) -> None:
+        def attempt(seed: int, canary: bool) -> Wrong:
+            target.gpu.use()
+            target.gpu.clear(target.address, size)
+            call("cuCtxSynchronize")
             source.gpu.use()
             source.fill(seed)
-            if flip:
-                last = source.address + source.size - 16
-                source.gpu.write(last, bytes([source.gpu.read(last, 1)[0] ^ flip]))
-            ends = target.address, target.gpu.context, source.address, source.gpu.context
-            seconds.append(source.gpu.timed(lambda: call("cuMemcpyPeerAsync", *ends, source.size, source.gpu.stream)))
+            if canary:
+                source.plant_canary()
+            seconds.append(source.gpu.timed(lambda: call("cuMemcpyPeerAsync", *ends, size, source.gpu.stream)))
             target.gpu.use()
             target.verify(seed)
+            return target.wrong("peer-copy", canary)
 
-        def attempt(seed: int) -> Wrong:
-            target.gpu.use()
-            target.gpu.clear(target.address, target.size)
-            call("cuCtxSynchronize")
-            send(seed)
-            return target.wrong("peer-copy")
-
-        # GPUs of different sizes may have buffers of different sizes.
-        source.size = target.size = min(source.size, target.size)
-        send(0, CANARY_BIT)
-        canary = target.found_canary()
-        del seconds[:]
-        all(self.holds(partial(attempt, self.seed())) for _ in range(passes))
-        self.say("peer-copy", canary=canary, direct=direct, speed=_speed(source.size, seconds))
+        self.passes(attempt, passes)
+        self.say("peer-copy", canary=target.caught, direct=direct, speed=_speed(size, seconds))
 
     def _buffer(self, uuid: str) -> Region:
         if uuid not in self._buffers:
