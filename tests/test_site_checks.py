@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 EXAMPLE = """
 import nodeproof
 import pytest
@@ -227,3 +229,39 @@ def test_silenced(node): assert not node.run("no-such-tool sel || true").stdout
         "counted": "inconclusive",
         "silenced": "inconclusive",
     }
+
+
+@pytest.mark.parametrize("conftest", ["", "def pytest_runtest_call(item): print('hooked')"], ids=["direct", "hooked"])
+def test_a_check_that_is_called_directly_ends_as_under_pytest(operator, conftest):
+    checks = """
+import logging, pytest
+@pytest.fixture(scope="module")
+def shared(): yield 1
+def test_with_a_fixture(node, shared): pass
+@pytest.mark.on_failure("reboot")
+def test_loud(node, thresholds):
+    print("printed")
+    logging.getLogger().warning("logged")
+    assert [1, 2] == [1, thresholds.gpu.count + 2]
+def test_skip(node): pytest.skip("not here")
+def test_xfail(node): pytest.xfail("known")
+def test_unknown(node, no_such_fixture): pass
+@pytest.mark.parametrize("number", [1, 2])
+def test_numbers(node, number): assert number
+"""
+    operator.write("site/conftest.py", conftest)
+    operator.write("site/test_site.py", checks)
+    operator.write("site/test_then.py", "def test_other_module(node, tmp_path): pass")
+
+    run = operator.run("--nodes=sim:g5.xlarge:1", "site", "-o", "junit_logging=all")
+
+    assert run.nodes["sim-0001"]["checks"] == {
+        **dict.fromkeys(["with_a_fixture", "numbers", "other_module"], "healthy"),
+        "loud": "reboot",
+        "skip": "skipped",
+        "xfail": "monitor",
+        "unknown": "inconclusive",
+    }
+    assert "assert [1, 2] == [1, 3]" in run.why("sim-0001")
+    junit = (run.folder / "junit.xml").read_text()
+    assert ("printed" in junit, "logged" in junit, "hooked" in junit) == (True, True, bool(conftest))

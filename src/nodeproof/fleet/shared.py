@@ -77,16 +77,21 @@ def _among_like_nodes(hosts: Mapping[str, Host], ran: Sequence[Outcome]) -> Iter
     for (like, check, kind, _, _), misses in found.items():
         if kind == "limit":
             yield from _shared_misses(hosts, misses, measured[like, check], like)
-        elif kind in ("setting", "wrong-data"):
-            count = len({outcome.test.node for outcome in measured[like, check]})
-            yield from (_shared_setting if kind == "setting" else _wrong_everywhere)(misses, count, like)
+        elif kind == "setting":
+            yield from _shared_setting(hosts, misses, {o.test.node for o in measured[like, check]}, like)
+        elif kind == "wrong-data":
+            yield from _wrong_everywhere(misses, len({o.test.node for o in measured[like, check]}), like)
 
 
-def _shared_setting(found: _Misses, among: int, like: str) -> Iterator[_Shared]:
-    if len(found) * 2 > among:
+def _shared_setting(hosts: Mapping[str, Host], found: _Misses, nodes: set[str], like: str) -> Iterator[_Shared]:
+    if len(found) * 2 > (among := len(nodes)):
         summary = f"{len(found)} of {among} like nodes ({like}) are set up in a way that can slow a job"
         remark = "most like nodes are set up the same" if among > 1 else ""
         yield _Shared(_alike(found), summary, remark, Verdict.MONITOR)
+        return
+    for group, inside in groups.members(hosts, nodes).items():
+        if groups.is_whole(len(own := _among(found, inside)), len(inside)):
+            yield _of_group(group, own, len(inside), "are set up unlike the rest", Verdict.INCONCLUSIVE)
 
 
 def _wrong_everywhere(found: _Misses, among: int, like: str) -> Iterator[_Shared]:

@@ -1,5 +1,6 @@
 """Which tests a runner has: one for each of its nodes that a check applies to."""
 
+import dataclasses
 import os
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from nodeproof.engine.runner import Runner
 from nodeproof.engine.sampling import Watched
@@ -33,7 +35,9 @@ class Check:
     test: Test
     tools: list[Tool[Any]]
     on_failure: Verdict
-    newer: bool = False
+    level: Level
+    built_in: bool
+    newer: bool
     """The run that tested its node, and whose evidence is now judged again, did not have it."""
 
 
@@ -47,6 +51,7 @@ class Collection:
         self.errors: list[str] = []
         self.left_out: dict[str, Gap] = {}
         self.skipped_files: list[Gap] = []
+        self._firsts: dict[int, Check | None] = {}
         self._files: set[Path] = set()
 
     @pytest.hookimpl(wrapper=True)
@@ -107,6 +112,21 @@ class Collection:
             self.errors.append(f"cannot collect {report.nodeid or 'the checks'}:\n{report.longreprtext}")
 
     def _check(self, item: pytest.Item) -> Check | None:
+        """What a function's marks and fixtures say is worked out for its first node, and serves for the others."""
+        callspec = getattr(item, "callspec", None)
+        if not isinstance(item, pytest.Function) or not callspec or callspec.marks or "node" not in callspec.params:
+            return self._first_check(item)
+        key, name = internals.definition_id(item), callspec.params["node"]
+        if key not in self._firsts or name not in self._runner.hosts:
+            self._firsts[key] = self._first_check(item)
+            return self._firsts[key]
+        if (first := self._firsts[key]) is None:
+            return None
+        item.add_marker(first.level.value)
+        test = replace(first.test, id=item.nodeid, node=name)
+        return dataclasses.replace(first, item=item, test=test, newer=first.built_in and self._runner.predates(test))
+
+    def _first_check(self, item: pytest.Item) -> Check | None:
         runner, tools = self._runner, tools_of(item)
         uses = getattr(item, "fixturenames", ())
         name = getattr(getattr(item, "callspec", None), "params", {}).get("node", "")
@@ -132,8 +152,8 @@ class Collection:
             tool="".join(_marked(item, "tool")[:1]),
             stands_in_for=_marked(item, "stands_in_for"),
         )
-        newer = item.path.is_relative_to(shipped.CHECKS) and runner.predates(test)
-        return Check(item, test, tools, _on_failure(item), newer)
+        built_in = item.path.is_relative_to(shipped.CHECKS)
+        return Check(item, test, tools, _on_failure(item), level, built_in, built_in and runner.predates(test))
 
     def _leave_out(self, item: pytest.Item, tools: list[Tool[Any]]) -> None:
         if (level := _level(item, tools)) > self._runner.settings.level:

@@ -1,5 +1,7 @@
 """The fixtures and markers that checks use."""
 
+from collections.abc import Callable
+
 import pytest
 
 from nodeproof.engine.findings import Findings
@@ -37,14 +39,32 @@ def check_name(item: pytest.Item) -> str:
     return str(getattr(item, "originalname", item.name)).removeprefix("test_")
 
 
+def node_of(item: pytest.Item) -> Node:
+    assert isinstance(item, pytest.Function)
+    return item.config.stash[RUNNER].node(str(item.callspec.params["node"]))
+
+
+def enter(item: pytest.Item) -> None:
+    """Raises `Untested` for a node that discovery could not reach."""
+    subject = node_of(item)
+    if subject.host.unreachable:
+        raise Untested(subject.host.unreachable, code="node.unreachable")
+    subject.enter(item.nodeid.partition("::")[2], windowed=bool(item.get_closest_marker("windowed")))
+
+
+PLAIN: dict[str, Callable[[pytest.Item], object]] = {
+    "node": node_of,
+    "thresholds": lambda item: node_of(item).thresholds,
+    "findings": lambda item: item.stash[FINDINGS],
+}
+"""What those fixtures give, for a check that is called directly."""
+
+
 @pytest.fixture
 def node(request: pytest.FixtureRequest) -> Node:
     """The node under test. A test that uses it runs once for each node."""
-    subject = request.config.stash[RUNNER].node(request.param)
-    if subject.host.unreachable:
-        raise Untested(subject.host.unreachable, code="node.unreachable")
-    subject.enter(request.node.nodeid.partition("::")[2], windowed=bool(request.node.get_closest_marker("windowed")))
-    return subject
+    enter(request.node)
+    return node_of(request.node)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,15 @@
 """Every use of pytest's private parts. `tests/test_plugin.py` and `tests/test_stopping.py` pin each one."""
 
+import contextlib
 import importlib.util
 import sys
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any, TextIO
 
 import pytest
 from _pytest.junitxml import xml_key
+from _pytest.logging import caplog_records_key
 from _pytest.runner import runtestprotocol
 
 
@@ -19,13 +22,35 @@ def run_unreported(item: pytest.Item, following: pytest.Item | None) -> list[pyt
     return runtestprotocol(item, log=False, nextitem=following)
 
 
-def fixture_functions(test: pytest.Item | pytest.Metafunc) -> list[Any]:
-    """The function of each fixture that a test uses, directly or not."""
+def fixture_functions(test: pytest.Item | pytest.Metafunc) -> dict[str, Any]:
+    """The function of each fixture that a test uses, directly or not, by name."""
     if isinstance(test, pytest.Metafunc):
         definitions = test._arg2fixturedefs
     else:
         definitions = getattr(getattr(test, "_fixtureinfo", None), "name2fixturedefs", {})
-    return [chain[-1].func for chain in definitions.values() if chain]
+    return {name: chain[-1].func for name, chain in definitions.items() if chain}
+
+
+def argument_names(item: pytest.Function) -> Sequence[str]:
+    return item._fixtureinfo.argnames
+
+
+def definition_id(item: pytest.Function) -> int:
+    """The same for all the items that parameters have made of one function."""
+    return id(item._fixtureinfo)
+
+
+@contextlib.contextmanager
+def capturing(item: pytest.Item) -> Iterator[None]:
+    """Keeps what a test prints and logs, as pytest does around its call."""
+    plugins = item.config.pluginmanager
+    with contextlib.ExitStack() as stack:
+        if logs := plugins.get_plugin("logging-plugin"):
+            item.stash[caplog_records_key] = {}
+            stack.enter_context(logs._runtest_for(item, "call"))
+        if output := plugins.get_plugin("capturemanager"):
+            stack.enter_context(output.item_capture("call", item))
+        yield
 
 
 def take_captured_sections(item: pytest.Item) -> list[tuple[str, str]]:

@@ -1,22 +1,17 @@
 """The ways in which a check can fail and pytest would pass it: a false return value, and an error in a thread."""
 
 import contextlib
-import functools
-import inspect
 import threading
-from collections.abc import Iterator
-
-import pytest
+from collections.abc import Callable, Iterator
 
 from nodeproof.model.errors import Untested
 
 
 @contextlib.contextmanager
-def caught(item: pytest.Function) -> Iterator[None]:
-    """Around a test's call. Raises `Untested`."""
-    function, problems = item.obj, []
+def caught(function: Callable[..., object]) -> Iterator[Callable[..., object]]:
+    """Gives the function to call in place of the test's. Raises `Untested`."""
+    problems = []
 
-    @functools.wraps(function)
     def checked(*arguments: object, **named: object) -> object:
         __tracebackhide__ = True
         returned = function(*arguments, **named)
@@ -30,10 +25,9 @@ def caught(item: pytest.Function) -> Iterator[None]:
             problems.append(f"a thread of the check raised {raised.exc_type.__name__}: {raised.exc_value}")
 
     hook, threading.excepthook = threading.excepthook, in_thread
-    item.obj = function if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function) else checked
     try:
-        yield
+        yield checked
     finally:
-        item.obj, threading.excepthook = function, hook
+        threading.excepthook = hook
     if problems:
         raise Untested(problems[0], code="untested.check-error")

@@ -11,6 +11,8 @@ Codes:
     untested.* (inconclusive): A command timed out, lost its node or could not run. The message gives the cause.
 """
 
+import functools
+import inspect
 import time
 import traceback
 from collections.abc import Generator
@@ -26,6 +28,7 @@ from nodeproof.model.text import one_line, printable
 from nodeproof.model.verdict import Verdict
 from nodeproof.plugin import internals, lapses
 from nodeproof.plugin.collection import Check
+from nodeproof.plugin.direct import DirectCalls
 from nodeproof.plugin.fixtures import FINDINGS
 
 _SECTION_LIMIT = 20_000
@@ -36,14 +39,21 @@ _Raised = tuple[str, pytest.ExceptionInfo[BaseException]]
 class Outcomes:
     """No reporter hears of a test here: its result may change when the whole fleet is judged."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
         self._raised: list[_Raised] = []
         self._reports: list[pytest.TestReport] = []
+
+    @functools.cached_property
+    def _direct(self) -> DirectCalls:
+        """Made once every conftest has been loaded."""
+        return DirectCalls(self._config)
 
     def run(self, check: Check, following: pytest.Item | None) -> Outcome:
         item, began = check.item, time.monotonic()
         self._raised, self._reports = [], []
         findings = item.stash[FINDINGS] = Findings(check.test.check)
+        following = None if following and self._direct.suits(following) else following
         # With nothing known to follow, only what belongs to the session stays set up.
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following or item.session)
         skipped = next((report for report in self._reports if report.skipped), None)
@@ -79,12 +89,18 @@ class Outcomes:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
-        with lapses.caught(pyfuncitem):
-            return (yield)
+        function = pyfuncitem.obj
+        with lapses.caught(function) as checked:
+            # Whoever runs or refuses an async function must see it as it is.
+            pyfuncitem.obj = function if inspect.iscoroutinefunction(function) else functools.wraps(function)(checked)
+            try:
+                return (yield)
+            finally:
+                pyfuncitem.obj = function
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        self._reports = internals.run_unreported(item, nextitem)
+        self._reports = self._direct.run(item) if self._direct.suits(item) else internals.run_unreported(item, nextitem)
         return True
 
     @pytest.hookimpl(tryfirst=True)

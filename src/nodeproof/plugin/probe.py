@@ -45,8 +45,11 @@ def probe(
 
 
 def tools_of(test: pytest.Item | pytest.Metafunc) -> list[Tool[Any]]:
-    functions = internals.fixture_functions(test)
-    return [getattr(function, _ATTRIBUTE) for function in functions if hasattr(function, _ATTRIBUTE)]
+    return [tool for function in internals.fixture_functions(test).values() if (tool := tool_of(function))]
+
+
+def tool_of(fixture: object) -> Tool[Any] | None:
+    return getattr(fixture, _ATTRIBUTE, None)
 
 
 def _site_tool(command: "str | Callable[[Thresholds], str]", timeout: float | None, passive: bool) -> Tool[Result]:

@@ -31,7 +31,7 @@ class Worker:
         self._coordinator = coordinator
         self._runner = config.stash[RUNNER] = Runner(settings, coordinator, share, shares)
         self._collection = Collection(self._runner)
-        self._outcomes = Outcomes()
+        self._outcomes = Outcomes(config)
         self._in_test = False
         config.add_cleanup(self._runner.close)
         config.pluginmanager.register(self._collection, "nodeproof-collection")
