@@ -44,7 +44,8 @@ def baseline(
 ) -> int:
     """Write a thresholds file from the accepted nodes of a good run: the parts that they have, and limits for metrics.
 
-    With it, a lone node is held to what its like nodes had. Whatever the run's own thresholds file held is kept, so the new one takes its place.
+    With it, a lone node is held to what its like nodes had. Whatever the run's own thresholds file held is kept, so
+    the new one takes its place.
     """
     if not (math.isfinite(margin) and 0 < margin < 100):
         raise BadInput(f"--margin takes a percentage above 0 and below 100, not {margin:g}")
