@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import CORPUS, Operator, corpus
 
-from nodeproof.hardware.rdma import counters
+from nodeproof.hardware.rdma import MLXLINK, counters
 from nodeproof.hardware.rdma.libfabric import FI_INFO, PINGPONG
 from nodeproof.hardware.rdma.perftest import EFA_SPEEDS, IB_SPEEDS
 from nodeproof.hardware.rdma.sysfs import PORTS
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
 
-TOOLS = (PORTS, FI_INFO, PINGPONG, EFA_SPEEDS, IB_SPEEDS)
+TOOLS = (PORTS, FI_INFO, PINGPONG, EFA_SPEEDS, IB_SPEEDS, MLXLINK)
 FABRIC = corpus("fabric")
 
 
@@ -79,7 +79,9 @@ def test_verdicts(case, explained):
 
 @pytest.mark.skipif(not CORPUS.exists(), reason="the corpus of captured output is not here")
 def test_other_tools_output_is_not_recognised():
-    others = [path for path in CORPUS.glob("*/*") if path.parent.name != "fabric" and path.name != "index.toml"]
+    others = [
+        path for path in CORPUS.glob("*/*") if path.parent.name not in ("fabric", "field") and path.name != "index.toml"
+    ]
 
     assert [(p.name, t.name) for p in others for t in TOOLS if t.recognise(p.read_text(errors="replace"))] == []
 
@@ -114,6 +116,21 @@ def bandwidth(device, value, unit="Gb/sec"):
         f"{rule}\n Dual-port       : OFF\t\tDevice         : {device}\n Connection type : RC\n{rule}\n"
         f" #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]\n"
         f" 65536      5000             0.00               {value}\t\t   0.176230\n{rule}\n"
+    )
+
+
+def mlxlink(state="Active", opcode=0, advice="No issue was observed.", **more):
+    """In the layout of mlxlink_commander.cpp. `more` has _ for each space of a field's name."""
+    link = {"State": state, "Physical state": "LinkUp", "Speed": "IB-NDR", "Width": "4x"}
+    pages = {
+        "Operational Info": link | {"Loopback Mode": "No Loopback"},
+        "Troubleshooting Info": {"Status Opcode": opcode, "Group Opcode": "N/A", "Recommendation": advice},
+        "Physical Counters and BER Info": {name.replace("_", " "): value for name, value in more.items()},
+    }
+    return "".join(
+        f"\n{title}\n{'-' * len(title)}\n" + "".join(f"{name:<35}: {value}\n" for name, value in fields.items())
+        for title, fields in pages.items()
+        if fields
     )
 
 
@@ -167,6 +184,21 @@ ANY_NODE = {
     "listed-twice": (ibstat(*rails(4)) * 2, "healthy"),
     "no-port-headings": (ibstat(*rails(4)).replace("\tPort 1:\n", ""), "healthy"),
     "roce-corruption": (dump("Ethernet", hw_counters__rx_icrc_encapsulated=9_000_000), "monitor"),
+    "mlxlink-sound": (
+        mlxlink(Symbol_BER="15E-255", Effective_Physical_BER="2E-11", Raw_Physical_BER="3E-7"),
+        "healthy",
+    ),
+    "mlxlink-signal": (mlxlink(opcode=15, advice="Bad signal integrity."), "reboot"),
+    "mlxlink-unplugged": (mlxlink("Disable", 1024, "Cable is unplugged."), "inconclusive"),
+    "mlxlink-polling": (mlxlink("Polling", 2, "Negotiation failure"), "inconclusive"),
+    "mlxlink-too-hot": (mlxlink("Disable", 1030, "Module temperature shutdown"), "reboot"),
+    "mlxlink-errors": (mlxlink(Effective_Physical_BER="4E-9"), "monitor"),
+    "mlxlink-drops": (mlxlink(Link_Down_Counter=31), "monitor"),
+    "mlxlink-dark-lane": (mlxlink(**{"Rx Power Current [dBm]": "1.204,-40.000,0.950,1.112 [-8.5..5]"}), "monitor"),
+    "mlxlink-lit": (mlxlink(**{"Rx Power Current [dBm]": "1.204,-2.000,0.950,1.112 [-8.5..5]"}), "healthy"),
+    "mlxlink-cut": (mlxlink().partition("Troubleshooting")[0], "inconclusive"),
+    "mlxlink-second": ("mlx5_0\n" + mlxlink() + "mlx5_1\n" + mlxlink(opcode=15), "reboot"),
+    "mlxlink-json": (json.dumps({"output": {"Troubleshooting Info": {"Status Opcode": "49"}}}, indent=4), "reboot"),
     "roce-sound": (dump("Ethernet", hw_counters__rx_icrc_encapsulated=2), "healthy"),
 }
 A_DGX = {
@@ -216,6 +248,18 @@ def test_damaged_output_is_read_or_refused(text, position, noise):
             assert tool.parse(Result(stdout=damaged)) is not None
         except Untested as refusal:
             assert str(refusal)
+
+
+def test_each_report_of_mlxlink_is_named_by_the_line_before_it():
+    text = "== mlx5_0 ==\n" + mlxlink() + "== mlx5_3 ==\n" + mlxlink("Polling", 57) + mlxlink()
+
+    links = MLXLINK.parse(Result(stdout=text))
+
+    assert [(link.device, link.state, link.rate) for link in links] == [
+        ("mlx5_0", "Active", 400),
+        ("mlx5_3", "Polling", 400),
+        ("link 3", "Active", 400),
+    ]
 
 
 def test_one_node_cannot_stand_in_for_another_in_fi_info():

@@ -1,7 +1,7 @@
 """The network checks on whole nodes: simulated ones, and stand-ins behind real SSH servers."""
 
 import pytest
-from bed.rdma import add_card
+from bed.rdma import add_card, add_rail, set_port
 from bed.sshd import require
 from running import CHECKS
 
@@ -66,6 +66,80 @@ def test_the_real_fi_pingpong(bed, operator):
     assert [(m["name"], m["component"]) for m in run.nodes["good"]["metrics"]] == [("libfabric.latency", "lo")]
     assert "the server never started" in run.why("no-server")
     assert "deadline" in run.why("hung-client")
+    bed.assert_clean()
+
+
+def test_libfabric_opens_no_context_on_a_gpu(bed, operator):
+    """The EFA provider allocates GPU memory as it starts, unless FI_HMEM rules that out, and NVML then lists it."""
+    node = bed.add("gpu", "g5.8xlarge")
+    node.gpus(count=1, links=0)
+    for program in ("fi_info", "fi_pingpong"):
+        context = (
+            'case "$*:$FI_HMEM" in --version:* | *:system) ;; *) echo "1 0 $$" >~/nvml; echo $0 >>~/contexts ;; esac'
+        )
+        node.tool(program, f'{context}\nFI_TCP_IFACE=lo exec {require(program)} "$@"')
+    bed.start()
+    site = operator.write("site.toml", '[defaults]\nefa.provider = "tcp"\n')
+
+    run = operator.run(*bed.options, "-k", "efa_connectivity or efa_provider", "--thresholds", site)
+
+    assert run.verdicts == {"gpu": "healthy"}
+    assert not (node.home / "contexts").exists()
+    assert node.run("fi_info -p tcp >/dev/null") == 0
+    assert (node.home / "contexts").exists()
+
+
+# The lines of mlx5's `ethtool -S`. Each second call adds what ~/rises/INTERFACE holds.
+ETHTOOL = r"""
+echo 'NIC statistics:'
+for name in rx_crc_errors_phy rx_symbol_err_phy rx_pause_ctrl_phy tx_pause_ctrl_phy link_down_events_phy; do
+    value=$(cat ~/rises/$2/$name 2>/dev/null)
+    [ -e ~/loaded ] || value=
+    case $name in *pause*) value=$((${value:-0} + 4000)) ;; esac
+    echo "     $name: ${value:-0}"
+done
+"""
+LOAD = """
+import nodeproof
+load = nodeproof.probe("touch ~/loaded; [ ! -e ~/during ] || sh ~/during")
+def test_ib_counters_need_a_load(load):
+    assert load.exit_code == 0
+"""
+
+
+def test_the_ethernet_side_of_a_roce_rail(bed, operator):
+    for name in ("good", "crc", "paused", "carrier", "corrupted", "set-down"):
+        node = bed.add(name, "roce-server")
+        node.tool("ethtool", ETHTOOL)
+        for number in range(4):
+            add_rail(node, number, "Ethernet")
+            node.write(f"sys/devices/0000:{0x18 + 0x10 * number:02x}:00.0/net/rail{number}p0/carrier_changes", "2\n")
+    net, port = "sys/devices/0000:28:00.0/net/rail1p0", "sys/class/infiniband/mlx5_2/ports/1"
+    bed.nodes["crc"].write("rises/rail1p0/rx_crc_errors_phy", "5200")
+    bed.nodes["paused"].write("rises/rail1p0/rx_pause_ctrl_phy", "90000000")
+    bed.nodes["carrier"].write("during", f"echo 4 >/{net}/carrier_changes")
+    bed.nodes["corrupted"].write(f"{port}/hw_counters/rx_icrc_encapsulated", "0\n")
+    bed.nodes["corrupted"].write("during", f"echo 9000 >/{port}/hw_counters/rx_icrc_encapsulated")
+    set_port(bed.nodes["set-down"], "mlx5_2", {"state": "1: DOWN", "phys_state": "3: Disabled"})
+    bed.nodes["set-down"].write(f"{net}/flags", "0x1002\n")
+    operator.write("site/test_load.py", LOAD)
+    bed.start()
+
+    run = operator.run(*bed.options, "--checks=site", "-k", "ib_counter or ib_ports")
+
+    found = {
+        name: (n["verdict"], [(f["code"], f["component"]) for f in n["findings"]]) for name, n in run.nodes.items()
+    }
+    assert found == {
+        "good": ("healthy", []),
+        "crc": ("replace", [("port.symbol-errors", "mlx5_2")]),
+        "paused": ("monitor", [("port.errors", "mlx5_2")]),
+        "carrier": ("monitor", [("port.link-drops", "mlx5_2")]),
+        "corrupted": ("inconclusive", [("port.corruption", "mlx5_2")]),
+        "set-down": ("inconclusive", [("port.down", "mlx5_2")]),
+    }
+    assert "sudo ip link set rail1p0 up" in run.why("set-down")
+    assert "ethtool -S rail1p0" in run.nodes["crc"]["findings"][0]["reproduce"]
     bed.assert_clean()
 
 

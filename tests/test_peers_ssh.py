@@ -125,7 +125,12 @@ def test_an_even_split_condemns_nobody(bed, operator, server):
 
     run = operator.run(*bed.options, *PASSIVE)
 
-    assert run.verdicts == {"whole1": "healthy", "whole2": "healthy", "short1": "inconclusive", "short2": "inconclusive"}
+    assert run.verdicts == {
+        "whole1": "healthy",
+        "whole2": "healthy",
+        "short1": "inconclusive",
+        "short2": "inconclusive",
+    }
     assert {"parts.disputed", "port.disputed"} <= faults(run)["short1"][1]
     assert "0000:54:00.0" in run.why("short1")
 

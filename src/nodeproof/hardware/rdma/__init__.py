@@ -3,6 +3,7 @@
 from nodeproof.hardware.rdma.counters import Count
 from nodeproof.hardware.rdma.facts import Port, Ports
 from nodeproof.hardware.rdma.libfabric import FI_INFO, PINGPONG, Ping, Pings, Providers
+from nodeproof.hardware.rdma.mlxlink import MLXLINK, LinkReport
 from nodeproof.hardware.rdma.perftest import EFA_SPEEDS, IB_SPEEDS, Speed, Speeds
 from nodeproof.hardware.rdma.rails import rails_of
 from nodeproof.hardware.rdma.settings import CARD_SETTINGS, CardSettings
@@ -13,10 +14,12 @@ __all__ = [
     "EFA_SPEEDS",
     "FI_INFO",
     "IB_SPEEDS",
+    "MLXLINK",
     "PINGPONG",
     "PORTS",
     "CardSettings",
     "Count",
+    "LinkReport",
     "Ping",
     "Pings",
     "Port",

@@ -1,0 +1,129 @@
+"""Saved output of mlxlink or mstlink, as text or JSON: what a card's firmware says of one link."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from nodeproof.hardware.base import Tool, completed, unreadable
+from nodeproof.hardware.rdma.facts import number_in
+from nodeproof.model.command import Command, Result
+from nodeproof.model.part import Part
+from nodeproof.model.text import one_line
+
+Diagnosis = Literal["", "none", "unknown", "closed", "unplugged", "signal", "module", "slow", "other"]
+
+# The status opcodes of the PDDR register, from Mellanox/mstflint@b9d9e844, tools_layouts/reg_access_gpu_layouts.h.
+_OPCODES: dict[Diagnosis, tuple[int, ...]] = {
+    "none": (0,),
+    "unknown": (128, 1023),
+    "closed": (1, 1033, 1034, 1054),
+    "unplugged": (1024,),
+    "signal": (15, 17, 42, 48, 49, 52),
+    "module": (1026, 1030, 1031, 1042, 1047, 1048, 1050, 1051, 1052, 1053),
+    "slow": (34, 35, 1043, 1044, 1045, 1046),
+}
+_LANE_RATES = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
+
+_SIGNS = ("Operational Info", "Status Opcode", "Physical BER", "Active (Enabled)")
+_OWN = re.compile(
+    r'^[ \t"]*(?:Status Opcode|(?:Effective|Raw) Physical BER|Link Width Active \(Enabled\))[" \t]*:', re.M
+)
+_HEADING = re.compile(
+    r'^[ \t"]*Operational Info\b.*\n(?:.*\n){0,8}?[ \t"]*(?:Physical state|Loopback Mode)[" \t]*:', re.M
+)
+_FIELD = re.compile(r'^[ \t]*"?([A-Z][^:"\n]{2,40}?)"?[ \t]*:[ \t]*"?(.*?)"?,?[ \t]*$')
+_DEVICE = re.compile(r"\bmlx5_\w+|\bmt\d{4,5}_pci\w+(?:\.\d)?|(?<=-d )[\w:.]+(?=\s|$)")
+_RANGED = re.compile(r"([-\d., ]+?) *\[(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)\]")
+_SENSORS = ("Temperature [C]", "Voltage [mV]", "Rx Power Current [dBm]", "Tx Power Current [dBm]")
+_READ = (
+    *("State", "Speed", "Width", "Loopback Mode", "Status Opcode", "Recommendation", "Link Down Counter"),
+    *("Symbol BER", "Effective Physical BER", "Raw Physical BER", "Link Width Active (Enabled)", *_SENSORS),
+)
+
+
+@dataclass(frozen=True)
+class LinkReport:
+    """What the output does not show is empty, or None."""
+
+    device: str
+    fields: dict[str, str]
+    """By mlxlink's own names."""
+
+    @property
+    def part(self) -> Part:
+        return Part(self.device, kind="port")
+
+    @property
+    def state(self) -> str:
+        return self.fields.get("State", "")
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """The kind of fault that the firmware's status opcode stands for."""
+        if (opcode := number_in(self.fields.get("Status Opcode", ""))) is None:
+            return ""
+        return next((kind for kind, opcodes in _OPCODES.items() if opcode in opcodes), "other")
+
+    @property
+    def rate(self) -> float | None:
+        """In Gb/s."""
+        speed = self.fields.get("Speed", "")
+        if speed.startswith("IB-"):
+            return _LANE_RATES.get(speed[3:], 0) * (number_in(self.fields.get("Width", "")) or 0) or None
+        return number_in(speed) if "G" in speed else None
+
+    def error_rate(self, name: str) -> float | None:
+        """With no error counted, mlxlink prints 15E-255."""
+        match = re.match(r"\d{1,3}(?:\.\d+)?E-\d{1,3}\b", self.fields.get(name, ""), re.IGNORECASE)
+        return float(match[0]) if match else None
+
+    @property
+    def drops(self) -> int:
+        return int(number_in(self.fields.get("Link Down Counter", "")) or 0)
+
+    @property
+    def narrow(self) -> bool:
+        """Its PCIe link has fewer lanes than are enabled."""
+        widths = re.match(r"(\d{1,2})X \((\d{1,2})X\)", self.fields.get("Link Width Active (Enabled)", ""))
+        return bool(widths and int(widths[1]) < int(widths[2]))
+
+    @property
+    def out_of_range(self) -> list[str]:
+        """The transceiver's sensors that are outside the range which it gives for them."""
+        found = []
+        for name in _SENSORS:
+            if (match := _RANGED.match(self.fields.get(name, ""))) and float(match[2]) < float(match[3]):
+                values = map(float, re.findall(r"-?\d+(?:\.\d+)?", match[1]))
+                found += [name] if any(not float(match[2]) <= value <= float(match[3]) for value in values) else []
+        return found
+
+    def lines(self, *names: str) -> list[str]:
+        return [f"{name} : {self.fields[name]}" for name in names if name in self.fields]
+
+
+def recognise(text: str) -> bool:
+    return any(sign in text for sign in _SIGNS) and bool(_OWN.search(text) or _HEADING.search(text))
+
+
+def parse(result: Result) -> list[LinkReport]:
+    """mlxlink does not name its device, so that is taken from a line before each report. A field that comes again
+    starts the next report."""
+    reports: list[LinkReport] = []
+    named = ""
+    for line in completed(result).stdout.splitlines():
+        field = _FIELD.match(line[:300])
+        if field and field[1] in _READ:
+            if not reports or named or field[1] in reports[-1].fields:
+                reports.append(LinkReport(named, {}))
+            reports[-1].fields[field[1]], named = one_line(field[2], 200), ""
+        elif device := _DEVICE.search(line[:300]):
+            named = device[0]
+    if not reports:
+        raise unreadable("mlxlink", result)
+    if len(reports) == 1:
+        return reports
+    return [LinkReport(report.device or f"link {number}", report.fields) for number, report in enumerate(reports, 1)]
+
+
+MLXLINK = Tool("mlxlink", lambda _: Command(script="true"), parse, recognise=recognise, signs=_SIGNS)
+"""Only for saved output: mlxlink needs root, and takes seconds for each port."""
