@@ -16,12 +16,14 @@ _PROGRAM = Program("stress-ng", "install the stress-ng package")
 # A vm worker writes its whole share before it reads a byte, and passes if time runs out first. So there is one for
 # each CPU, with no more than it can write in a small part of the time. --vm-bytes is the total, which they share.
 # With the method `gray`, a bogo operation is 4,096 bytes read back and compared (stress-vm.c, 0.13 to 0.22).
-_MIB_A_SECOND = 20
 _OPERATION_BYTES = 4096
+_MIB_A_SECOND = 40
+"""For each second of CPU time that the vm workers get beside the others. That leaves a wide margin."""
 _SCRIPT = r"""
 cpus=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 few=$((cpus < 4 ? cpus : 4))
-[ "$memory" -le $((cpus * seconds * pace)) ] || memory=$((cpus * seconds * pace))
+most=$((pace * seconds * cpus * cpus / (2 * cpus + 1 + 3 * few) + 1))
+[ "$memory" -le "$most" ] || memory=$most
 echo "nodeproof: $memory MiB to verify"
 stress-ng --cpu "$cpus" --vm "$cpus" --vm-bytes "${memory}M" --vm-method gray --vm-keep \
     --hdd 1 --hdd-bytes "${disk}M" --fork "$few" --switch "$few" \
