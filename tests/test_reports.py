@@ -1,59 +1,21 @@
-"""The files in a run's folder, and the page in a real browser."""
+"""The files in a run's folder."""
 
 import csv
 import gzip
 import json
-from contextlib import contextmanager
 
 import jsonschema
 import pytest
-from bed.sshd import require
+from browsing import chromium, opened
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from running import CHECKOUT, Operator
-
-
-@contextmanager
-def opened(report):
-    """The page, which must log no error and ask for nothing but itself."""
-    trouble = []
-    with sync_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]  # Chromium has lookups of its own.
-        page = playwright.chromium.launch(executable_path=require("chromium"), args=offline).new_page()
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.on("dialog", trouble.append)
-        page.on("request", lambda request: request.url.startswith(report.as_uri()) or trouble.append(request.url))
-        page.goto(report.as_uri())
-        page.wait_for_selector("#nodeproof[data-ready]")
-        yield page
-    assert trouble == []
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     return Operator(tmp_path_factory.mktemp("demo")).run("--nodes=demo", "--level=deep")
-
-
-def test_the_page_filters_and_drills_down(demo):
-    with opened(demo.folder / "report.html") as page:
-        names = page.locator("#np-matrix tbody button")
-        expect(page.locator("#np-map button")).to_have_count(16)
-        expect(names).to_have_count(16)
-        assert page.locator("#np-plots figure").count() > 0
-        assert page.locator("#np-rounds summary").count() > 0
-
-        page.select_option("#np-verdict", "reboot")
-        expect(names).to_have_text([name for name, verdict in demo.verdicts.items() if verdict == "reboot"])
-        page.select_option("#np-check", "xid")
-        expect(names).to_have_text(["sim-0011"])
-        page.select_option("#np-verdict", "")
-        page.fill("#np-name", "0011")
-        names.click()
-
-        expect(page.locator("#np-detail pre").first).to_contain_text("NVRM: Xid")
-        assert page.locator("#np-detail a").first.get_attribute("href") == "#ticket=tickets/sim-0011.md"
 
 
 def test_verdicts_json_follows_its_published_schema(demo):
@@ -75,7 +37,14 @@ def test_tickets_log_and_summary(demo):
     condemned = {name for name, verdict in demo.verdicts.items() if verdict in ("reboot", "replace")}
     assert {path.stem for path in demo.folder.glob("tickets/*.md")} == condemned
     ticket, node = (demo.folder / "tickets/sim-0011.md").read_text(), demo.nodes["sim-0011"]
-    for fact in ("SIMULATED", node["instance_id"], "p5.48xlarge", node["parts"][3]["serial"], "NVRM: Xid", "dmesg"):
+    for fact in (
+        "SIMULATED",
+        node["instance_id"],
+        "p5.48xlarge",
+        node["findings"][0]["part"]["serial"],
+        "NVRM: Xid",
+        "dmesg",
+    ):
         assert fact in ticket
     assert len(list(demo.folder.glob("tickets/setup/*.md"))) == 1
 
@@ -128,7 +97,7 @@ def test_said(node, findings, word):
     for path in run.folder.rglob("*.md"):
         rendered = MarkdownIt().enable("table").render(path.read_text())
         assert "&lt;img" in rendered and "<img" not in rendered and "<a " not in rendered
-    with opened(run.folder / "report.html") as page:
+    with chromium() as browser, opened(browser, run.folder) as page:
         page.click("#np-map button")
         expect(page.locator("#np-detail")).to_contain_text("<img src=x onerror=alert(1)>")
         assert page.locator("img[src=x]").count() == page.locator("#results-table b").count() == 0

@@ -101,7 +101,7 @@ def action(node: NodeRecord, finding: Finding, where: str) -> str:
     what = _name(finding, part)
     if finding.cause and not finding.verdict.condemns:
         return f"Fix common cause {finding.cause} on {where}"
-    if finding.verdict == Verdict.INCONCLUSIVE:
+    if finding.verdict == Verdict.INCONCLUSIVE or (finding.kind == "setting" and finding.verdict.accepted):
         return _setup_action(finding, where)
     if finding.verdict == Verdict.REBOOT:
         if part and _is_missing(finding):
