@@ -3,7 +3,10 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo for-tests test test-long benchmarks lint docs system-packages
+PYTHONS := 3.10 3.14
+TEST = PATH="$(CURDIR)/$(1)/bin:$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --dist worksteal
+
+.PHONY: demo for-tests for-ci test test-long test-pythons benchmarks lint docs system-packages
 
 # The demo has faults planted in it, so its run fails the gate. Status 1 is that; any other is an error.
 demo: .venv/installed
@@ -11,10 +14,17 @@ demo: .venv/installed
 
 for-tests: .venv/installed-dev .venv/installed-kube system-packages
 
-test-long: .venv/installed-torch
-test test-long: for-tests
-	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --dist worksteal \
-		-m "$(if $(filter test,$@),not long,long)"
+for-ci: for-tests .venv/installed-torch $(PYTHONS:%=.venv/installed-%)
+
+test: for-tests
+	$(call TEST,.venv) -m "not long"
+
+test-long: for-tests .venv/installed-torch
+	$(call TEST,.venv) -m long
+
+# The quick tests, on the oldest and the newest Python.
+test-pythons: for-tests $(PYTHONS:%=.venv/installed-%)
+	for version in $(PYTHONS); do $(call TEST,.venv/$$version) -m "not long" || exit; done
 
 benchmarks: .venv/installed-dev system-packages
 	$(BIN)/python benchmarks/all.py
@@ -54,3 +64,10 @@ $(BIN)/pip:
 .venv/installed-kube: | $(BIN)/pip
 	-micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/kube" --override-channels --channel conda-forge \
 		kubernetes-server=1.34 etcd && touch $@
+
+$(PYTHONS:%=.venv/installed-%): .venv/installed-%: pyproject.toml | .venv/installed-kube
+	rm -rf .venv/$* .venv/python-$*
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/python-$*" --override-channels --channel conda-forge python=$*
+	.venv/python-$*/bin/python -m venv .venv/$*
+	.venv/$*/bin/pip install --quiet --disable-pip-version-check -e '.[dev]'
+	@touch $@

@@ -17,6 +17,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def _must_run(report):
+    """In CI, a missing program or file fails. Only a test that needs a real GPU may skip."""
+    if report.skipped and os.environ.get("CI") and "needs a real GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"it may not skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _must_run((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _must_run((yield))
+
+
 @pytest.fixture
 def operator(tmp_path):
     operator = Operator(tmp_path)
