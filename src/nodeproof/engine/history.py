@@ -46,7 +46,7 @@ class History:
         with self._open() as database:
             for node in (node for node in nodes if keys[node.name]):
                 database.execute("DELETE FROM sighting WHERE run = ? AND name = ?", (run, node.name))
-                packed = zlib.compress(msgspec.json.encode(replace(node, attempts=())))
+                packed = zlib.compress(msgspec.json.encode(replace(node, attempts=(), series=(), skipped={})))
                 row = database.execute("INSERT INTO sighting VALUES (NULL, ?, ?, ?, ?)", (run, time, node.name, packed))
                 database.executemany(
                     "INSERT INTO known_as VALUES (?, ?)", [(k, row.lastrowid) for k in keys[node.name]]

@@ -1,14 +1,13 @@
 """A node as a check sees it."""
 
-import dataclasses
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, cast
 
 from nodeproof.engine.session import Crash, Hold, Session
-from nodeproof.hardware.base import EARLIER, Facts, Host, Tool, undisturbed
+from nodeproof.hardware.base import Facts, Host, Tool, undisturbed
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
@@ -24,7 +23,8 @@ class Node:
         self.host = host
         self._session = session
         self._facts = dict(known)
-        self._check, self._windowed = "", False
+        self._check = ""
+        self._substitute: Callable[[Tool[Any]], Tool[Any]] | None = None
         self._runs: Counter[str] = Counter()
 
     def __repr__(self) -> str:
@@ -93,9 +93,9 @@ class Node:
         """The Slurm job that nodeproof runs in, if any."""
         return self._session.allocation
 
-    def enter(self, check: str, *, windowed: bool = False) -> None:
-        """Says which check the calls now belong to. In `watch`, a `windowed` one's first reading is an earlier one."""
-        self._check, self._windowed = check, windowed and self.host.watched
+    def enter(self, check: str, substitute: Callable[[Tool[Any]], Tool[Any]] | None = None) -> None:
+        """Says which check the calls now belong to. `substitute` gives the tool to use for each that it asks for."""
+        self._check, self._substitute = check, substitute
 
     def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         return self._session.request(self.host, tools)
@@ -126,8 +126,8 @@ class Node:
 
     def gather(self, tool: Tool[Facts]) -> Facts:
         """The tool's facts, running it unless it has run. Raises `Untested`."""
-        if self._windowed and tool.when == "read":
-            tool = dataclasses.replace(tool, key=tool.evidence_key + EARLIER)
+        if self._substitute:
+            tool = self._substitute(tool)
         key = tool.evidence_key
         if key not in self._facts:
             self._facts[key] = tool.parse(self.request([tool])[0].result())

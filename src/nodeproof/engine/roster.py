@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from nodeproof.engine.sampling import Watched
 from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.settings import Settings
 from nodeproof.fleet import profiles, stand_ins
@@ -38,8 +37,6 @@ def describe(settings: Settings, discovered: Mapping[str, Identity | str], unsee
     ]
     if settings.ec2_status:
         hosts = [replace(h, hardware=h.hardware | {"ec2"}) if h.identity.instance_id else h for h in hosts]
-    if isinstance(settings.source, Watched):
-        hosts = [replace(host, watched=True) for host in hosts]
     if isinstance(settings.source, SavedFiles):
         hosts = settings.source.describe(hosts, settings.layers)
     return hosts

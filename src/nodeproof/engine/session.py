@@ -307,7 +307,8 @@ class Session:
     def _keep(self, command: Command, result: Result, started: float, *, read: bool = False) -> Result:
         if not result.started:
             stamp = self._settings.stamp
-            result = replace(result, command=command.script, started=started, received=time.time(), thresholds=stamp)
+            script = result.command if result.excerpt else command.script  # Saved text has the commands typed in it.
+            result = replace(result, command=script, started=started, received=time.time(), thresholds=stamp)
         elif command.script and not self._is_current(command, result):  # A saved run has answered.
             cause = f"{command.tool} was run with other settings than the thresholds now give it: test the node again"
             self._coordinator.record(self.name, command.key, result)

@@ -92,7 +92,7 @@ def judge(
     for name, host in named.items():
         common = [views[name] for _, views in whole_fleet if name in views]
         own, machine = by_node[name], records.machine(host, by_node[name])
-        attempts = [a for a in past.attempts.get(name, ()) if a.instance_id in ("", machine.instance_id)]
+        attempts = [a for a in past.attempts.get(name, ()) if not _is_replaced(a, machine)]
         history = past.history.get(name, ())
         earlier = [*recurrence.attempts(machine, history), *attempts]
         own = coverage.apply(host, own, earlier)
@@ -105,6 +105,10 @@ def judge(
         node = records.node(host, own + common, day)
         nodes.append(replace(node, inventory=coverage.inventory(host, earlier)))
     return Judgement(nodes, reported + [outcome for outcome, _ in whole_fleet], causes)
+
+
+def _is_replaced(attempt: Attempt, machine: NodeRecord) -> bool:
+    return bool(attempt.instance_id and machine.instance_id) and attempt.instance_id != machine.instance_id
 
 
 def _with_groups(hosts: Sequence[Host], outcomes: Sequence[Outcome]) -> dict[str, Host]:

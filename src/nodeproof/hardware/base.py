@@ -24,8 +24,6 @@ SITE_KEY = "probe:"
 """Starts the key of a site's own probe."""
 AFTER_LOAD = "@after-load"
 """Ends the key of a read that follows load."""
-EARLIER = "@earlier"
-"""In `watch`, ends the key of a read from the start of the window."""
 
 # What bash, dash, sudo and env print. In a pipeline, the exit status would not show it.
 _NOT_RUN = re.compile(

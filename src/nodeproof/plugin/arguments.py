@@ -48,6 +48,8 @@ class Given:
     targets: list[Target]
     source: Source
     simulated: bool = False
+    inherited: Inherited = dataclasses.field(default_factory=Inherited)
+    """What the command knows of their past."""
 
 
 def read(
@@ -87,7 +89,7 @@ def read(
     return Settings(
         run_id=earlier.asked.id if earlier and earlier.use == "resume" else run_id,
         started=earlier.asked.started if earlier and earlier.use != "retest" else now,
-        inherited=earlier.inherited if earlier else Inherited(),
+        inherited=earlier.inherited if earlier else given.inherited,
         site_thresholds_name=site_name,
         earlier_thresholds=earlier_thresholds,
         earlier_layers={stamp: _layers(text, site_name) for stamp, text in changed.items()},

@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from nodeproof.engine import sampling
 from nodeproof.engine.runner import Runner
-from nodeproof.engine.sampling import Watched
 from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.hardware.base import HARDWARE, Host, Tool
 from nodeproof.model import shipped
@@ -161,12 +161,7 @@ class Collection:
 
     def _selected(self, item: pytest.Item, tools: list[Tool[Any]]) -> bool:
         settings = self._runner.settings
-        in_level = _level(item, tools) <= settings.level
-        if not isinstance(settings.source, Watched):
-            return in_level and not item.get_closest_marker("followed")
-        only = settings.source.only
-        wanted = not only or any(tool.evidence_key in only for tool in tools)
-        return wanted and (in_level or bool(item.get_closest_marker("windowed")))
+        return sampling.selects(settings.source, _level(item, tools) <= settings.level, tools, item.get_closest_marker)
 
     def _applies(self, host: Host, needed: set[str], tools: list[Tool[Any]]) -> bool:
         source = self._runner.settings.source

@@ -14,7 +14,6 @@ import pytest
 from nodeproof.engine import cleanup
 from nodeproof.engine.conclusion import Conclusion, conclude
 from nodeproof.engine.coordinator import Coordinator
-from nodeproof.engine.sampling import Watched
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.soak import Soak
 from nodeproof.model.errors import BadInput, ServiceError
@@ -91,7 +90,7 @@ class Controller:
             raise pytest.UsageError(str(error)) from None
         self._coordinator = Coordinator(settings, shares, evidence, self._progress, soak)
         self._coordinator.after_cycle = self._report_so_far
-        if not isinstance(settings.source, Watched):  # Its pass waits for no node, and it has handlers of its own.
+        if not self._invocation.own_signals:
             config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
         if distributed:
             from nodeproof.plugin.distribution import Distribution

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import pytest
 
+from nodeproof.engine import sampling
 from nodeproof.engine.findings import Findings
 from nodeproof.engine.node import Node
 from nodeproof.engine.runner import Runner
@@ -49,7 +50,8 @@ def enter(item: pytest.Item) -> None:
     subject = node_of(item)
     if subject.host.unreachable:
         raise Untested(subject.host.unreachable, code="node.unreachable")
-    subject.enter(item.nodeid.partition("::")[2], windowed=bool(item.get_closest_marker("windowed")))
+    substitute = sampling.substitute(item.config.stash[RUNNER].settings.source, item.get_closest_marker)
+    subject.enter(item.nodeid.partition("::")[2], substitute)
 
 
 PLAIN: dict[str, Callable[[pytest.Item], object]] = {

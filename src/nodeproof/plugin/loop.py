@@ -15,7 +15,7 @@ from nodeproof.engine.stages import Stage, arrange
 from nodeproof.fleet import waivers
 from nodeproof.model.command import Result
 from nodeproof.model.record import Outcome
-from nodeproof.model.verdict import Verdict
+from nodeproof.model.verdict import Level, Verdict
 from nodeproof.plugin import internals
 from nodeproof.plugin.collection import Check
 from nodeproof.plugin.fixtures import ACCEPTED
@@ -139,7 +139,8 @@ class Loop:
         futures: list[Future[Result]] = []
         # With no load before it, a second reading would pass the checks of what load does.
         spared = stage.when == "load" or (stage.when == "after-load" and not track.loaded)
-        if spared and track.condemned and not (track.node.host.from_file or track.node.host.watched):
+        gets_load = self._runner.settings.level > Level.PASSIVE and not track.node.host.from_file
+        if spared and track.condemned and gets_load:
             track.withheld |= stage.tools.keys()
         else:
             track.loaded |= stage.when == "load"

@@ -38,6 +38,8 @@ class Invocation:
     """With `--retest`: the only nodes to test again."""
     unsaved: bool = False
     """Write no folder and print nothing. Such a run needs neither xdist nor any reporter."""
+    own_signals: bool = False
+    """The caller has handlers of its own for SIGINT and SIGTERM."""
     record: Record | None = None
 
 
