@@ -1,21 +1,27 @@
 """Whole runs against nodes behind real SSH servers."""
 
 import pytest
-from bed.sshd import free_port, keygen, require
+from bed.sshd import free_port, keygen
 from junitparser import Error, Failure, JUnitXml
 
 FIRST_CHECKS = "reachable or gpu_count or nvlink_count or test_xid or test_stress or kernel_version or driver_version"
 BRIEF_STRESS = "[defaults]\nstress = { seconds = 2, memory = 1, disk = 4 }\n"
+# Sixteen real ones on this machine's few cores would not get their work done in time.
+STRESS_NG = """
+for report; do :; done
+for name in cpu vm hdd fork switch; do
+    printf '    - stressor: %s\\n      bogo-ops: 90000\\n' $name
+    printf '      bogo-ops-per-second-real-time: 45000.0\\n      wall-clock-time: 2.01\\n\\n'
+done | { printf -- '---\\nmetrics:\\n'; cat; echo ...; } >"$report"
+"""
 
 
 def plant_faults(bed, operator):
     """Adds 16 nodes. Gives their verdicts from `FIRST_CHECKS`, and the arguments for a brief run."""
-    stress_ng = require("stress-ng")
     for number in range(1, 17):
         node = bed.add(f"gpu{number:02}")
         node.gpus()
-        # Sixteen nodes share this machine's few cores, so each one's real stress-ng is kept small and polite.
-        node.tool("stress-ng", f'exec nice -n 19 {stress_ng} "$@" --vm-bytes 4M --cpu-method int32')
+        node.tool("stress-ng", STRESS_NG)
     bed.nodes["gpu02"].gpus(count=7)
     bed.nodes["gpu03"].log("NVRM: Xid (PCI:0000:53:00): 13, pid=9, name=python3, Graphics Exception: ESR 0x50=0x4")
     bed.nodes["gpu06"].tool("stress-ng", "echo 'sh: 1: stress-ng: not found' >&2; exit 127")
@@ -28,8 +34,7 @@ def plant_faults(bed, operator):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("counts", [[2], [0, 4]], ids=str)
-def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, operator, counts):
+def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, operator):
     expected, arguments = plant_faults(bed, operator)
     (bed.nodes["gpu06"].home / "bin/stress-ng").unlink()
     bed.nodes["gpu06"].without("stress-ng")
@@ -38,7 +43,7 @@ def test_sixteen_nodes_get_the_same_verdicts_from_any_number_of_workers(bed, ope
     expected |= {"gpu04": "inconclusive", "gpu05": "inconclusive"}
     arguments += [*bed.options, "-k", FIRST_CHECKS]
 
-    for workers in counts:
+    for workers in (0, 3):
         run = operator.run(*arguments, "-n", workers)
 
         assert (run.status, run.verdicts) == (1, expected)

@@ -23,6 +23,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
 from bed.sshd import NO_SLURM, SEARCH_PATH, child_of, unavailable, wait_until
+from nodeproof.transport.pods.options import IMAGE
 
 GPU = "nvidia.com/gpu"
 _START = """mount -a -T "$0.fstab" && exec chroot "$0" /bin/sh -c 'echo; exec "$@" >/dev/null' sh "$@" """
@@ -95,7 +96,7 @@ class Kubelet:
         if os.getuid():
             unavailable("the stand-in kubelet needs root")
         self.kube, self.bed = kube, bed
-        self.images, self.execs, self.seen = {"python:3.13-slim": ""}, Counter(), {}
+        self.images, self.execs, self.seen = {IMAGE: ""}, Counter(), {}
         self.containers, self._streams, self._claims = {}, set(), {}
         self._closed, self._work = False, {}
         tls = self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -8,17 +8,17 @@ from nodeproof.model.command import Command, Result
 # squeue also knows allocations that have no step yet, but it costs the controller a call, so it is asked only
 # before a load. During one, a job's arrival shows as a slurmstepd process, titled `slurmstepd: [JOB.STEP]`.
 _SLURM = r"""
-{
-    if [ "$1" != during ]; then
-        PATH=$PATH:/opt/slurm/bin
-        for node in "$name" "$(uname -n | cut -d. -f1)"; do
-            timeout 10 squeue -a -h -w "$node" -t running,configuring,suspended -o %A 2>/dev/null && break
-        done
-    fi
-    for file in $(grep -lx slurmstepd /proc/[0-9]*/comm 2>/dev/null); do
-        tr '\0' '\n' 2>/dev/null <"${file%comm}cmdline" | sed -n 's/^slurmstepd: \[\([0-9]*\)\..*/\1/p'
-    done
-} | sort -u | while read -r job _; do
+jobs=
+if [ "$1" != during ] && PATH=$PATH:/opt/slurm/bin && command -v squeue >/dev/null; then
+    ask_slurm() { jobs=$(exec timeout 10 squeue -a -h -w "$1" -t running,configuring,suspended -o %A 2>/dev/null); }
+    read -r hostname </proc/sys/kernel/hostname
+    ask_slurm "$name" || [ "${hostname%%.*}" = "$name" ] || ask_slurm "${hostname%%.*}"
+fi
+for file in $(exec grep -lsx slurmstepd /proc/[0-9]*/comm); do
+    jobs="$jobs
+$(tr '\0' '\n' 2>/dev/null <"${file%comm}cmdline" | sed -n 's/^slurmstepd: \[\([0-9]*\)\..*/\1/p')"
+done
+[ -z "$jobs" ] || echo "$jobs" | sort -u | while read -r job _; do
     case $job in "$ours" | '' | *[!0-9_+]*) ;; *) echo "Slurm job $job" ;; esac
 done
 """

@@ -43,6 +43,9 @@ class Refused(LinkError):
 class Stream(Protocol):
     """A running `sh` on the node. Its standard input stays open until `close`."""
 
+    def send(self, data: bytes) -> None:
+        """A failure shows in `receive`."""
+
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
         """New standard output and error: both empty if the timeout passed, None once `sh` has ended."""
 

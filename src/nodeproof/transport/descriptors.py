@@ -99,6 +99,9 @@ class _Counted:
     def __init__(self, stream: Stream, closed: Callable[[], None]) -> None:
         self._stream, self._closed = stream, closed
 
+    def send(self, data: bytes) -> None:
+        self._stream.send(data)
+
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
         return self._stream.receive(timeout)
 

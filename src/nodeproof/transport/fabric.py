@@ -5,7 +5,6 @@ import errno
 import functools
 import logging
 import socket
-import subprocess
 import threading
 from pathlib import Path
 
@@ -94,7 +93,7 @@ class FabricLink:
         host, port, timeout = options["hostname"][0], int(options["port"][0]), connect_timeout(options)
         try:
             host_keys = HostKeys(options)
-        except (paramiko.SSHException, OSError, subprocess.TimeoutExpired) as error:
+        except (paramiko.SSHException, OSError) as error:
             raise Unsuitable from error
         try:
             sock = socket.create_connection((host, port), timeout)
@@ -158,6 +157,12 @@ class _ChannelStream:
         finally:
             watchdog.cancel()
         self._channel.sendall(script)
+
+    def send(self, data: bytes) -> None:
+        try:
+            self._channel.sendall(data)
+        except (paramiko.SSHException, OSError, EOFError):
+            self.close()
 
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
         channel = self._channel

@@ -37,16 +37,25 @@ def assign(**values: object) -> str:
     return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
 
 
-_PRELUDE = source("prelude.sh")
+_START = assign(NODEPROOF_SHELL=source("session.sh")) + source("prelude.sh")
 
 
 class Frames:
-    """Runs a script that calls `mark`. The braces keep the shell from starting on half a script."""
+    """A session on the node, which runs scripts that call `mark`. Brackets keep it from starting on half of one."""
 
-    def __init__(self, link: Link, script: str) -> None:
+    def __init__(self, link: Link) -> None:
         mark = f"nodeproof-{secrets.token_hex(12)}"
+        self.link = link
         self._sides = (_Side(mark), _Side(mark))
-        self._stream = link.start(f"{{\n{assign(MARK=mark)}{_PRELUDE}{script}\nexit\n}}\n".encode())
+        self._stream = link.start(f"{{\n{assign(MARK=mark)}{_START}\nexit\n}}\n".encode())
+
+    def run(self, script: str, seconds: float, halt: threading.Event | None) -> str:
+        """Starts a script once the last has ended. Gives the node's boot id."""
+        while self.next(seconds, halt).words != ["ready"]:
+            continue
+        code = f"{{\n{script}\n}}".encode()
+        self._stream.send(b"%d\n%s" % (len(code), code))
+        return self.next(seconds, halt).words[-1]
 
     def next(self, seconds: float, halt: threading.Event | None) -> Frame:
         """The next frame. Raises `Broken` if there is none within `seconds`."""

@@ -1,14 +1,68 @@
 """known_hosts for paramiko, which by itself reads neither wildcards nor markers and rewrites whole files."""
 
 import base64
+import binascii
+import contextlib
+import functools
 import hmac
 import os
+import threading
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import paramiko
 
-from nodeproof.transport.process import ask
 from nodeproof.transport.sshconfig import Options
+from nodeproof.transport.sshpatterns import matches
+
+_READING = threading.Lock()
+
+
+class _Entry(NamedTuple):
+    marker: str
+    key: str
+
+
+class KnownHosts:
+    """A file's entries, found as `ssh-keygen -F` finds them, but with no process for each host."""
+
+    def __init__(self, text: str) -> None:
+        self._plain: dict[str, list[_Entry]] = defaultdict(list)
+        self._patterns: list[tuple[list[str], _Entry]] = []
+        self._hashed: list[tuple[bytes, bytes, _Entry]] = []
+        for fields in map(str.split, text.splitlines()):
+            marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
+            if len(fields) >= 3 and not fields[0].startswith("#"):
+                self._add(fields[0], _Entry(marker, fields[2]))
+
+    def entries(self, name: str) -> list[_Entry]:
+        found = [entry for patterns, entry in self._patterns if matches(name, patterns)]
+        encoded = name.encode()
+        found += [entry for salt, digest, entry in self._hashed if hmac.HMAC(salt, encoded, "sha1").digest() == digest]
+        return found + self._plain.get(name, [])
+
+    def _add(self, hosts: str, entry: _Entry) -> None:
+        if hosts.startswith("|1|"):
+            salt, _, digest = hosts[3:].partition("|")
+            with contextlib.suppress(binascii.Error, ValueError):
+                self._hashed.append((base64.b64decode(salt), base64.b64decode(digest), entry))
+        elif set(hosts) & set("*?!"):
+            self._patterns.append((hosts.lower().split(","), entry))
+        else:
+            for name in hosts.lower().split(","):
+                self._plain[name].append(entry)
+
+
+def _known_hosts(file: Path) -> KnownHosts:
+    with _READING:
+        about = file.stat() if file.is_file() else None
+        return _read(file, about.st_size, about.st_mtime_ns) if about else KnownHosts("")
+
+
+@functools.lru_cache(8)
+def _read(file: Path, size: int, changed: int) -> KnownHosts:
+    return KnownHosts(file.read_text(errors="replace"))
 
 
 class HostKeys(paramiko.MissingHostKeyPolicy):
@@ -33,16 +87,10 @@ class HostKeys(paramiko.MissingHostKeyPolicy):
         self._remember(key)
 
     def _look_up(self, name: str) -> set[str]:
-        keys = set()
-        for file in self._files:
-            if not (file.is_file() and file.stat().st_size):
-                continue
-            found = ask(["ssh-keygen", "-F", name, "-f", str(file)]).stdout
-            for fields in (line.split() for line in found.splitlines() if not line.startswith("#")):
-                if len(fields) < 3 or fields[0].startswith("@"):
-                    raise paramiko.SSHException("a certificate authority or a revoked key applies")
-                keys.add(fields[2])
-        return keys
+        entries = [entry for file in self._files for entry in _known_hosts(file).entries(name)]
+        if any(entry.marker for entry in entries):
+            raise paramiko.SSHException("a certificate authority or a revoked key applies")
+        return {entry.key for entry in entries}
 
     def _remember(self, key: paramiko.PKey) -> None:
         name, file = self._name, self._user_files[0]

@@ -33,12 +33,17 @@ class ProcessStream:
         assert self.process.stdin and self.process.stdout and self.process.stderr
         self._stdin = self.process.stdin
         self._outputs = [self.process.stdout, self.process.stderr]
-        self._unsent = memoryview(script)
+        self._unsent = memoryview(b"")
         os.set_blocking(self._stdin.fileno(), False)
         self._selector = selectors.PollSelector()
-        self._selector.register(self._stdin, selectors.EVENT_WRITE)
         for position, output in enumerate(self._outputs):
             self._selector.register(output, selectors.EVENT_READ, position)
+        self.send(script)
+
+    def send(self, data: bytes) -> None:
+        if not self._unsent:
+            self._selector.register(self._stdin, selectors.EVENT_WRITE)
+        self._unsent = memoryview(bytes(self._unsent) + data)
 
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
         ready = self._selector.select(timeout) if self._selector.get_map() else None

@@ -7,6 +7,7 @@ import pwd
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections import defaultdict
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 from nodeproof.model.errors import BadInput
 from nodeproof.model.target import Target
 from nodeproof.model.text import last_line, one_line
+from nodeproof.transport import sshpatterns
 from nodeproof.transport.base import LinkError
 from nodeproof.transport.process import ask
 
@@ -62,6 +64,9 @@ class SshConfig:
         self.folder, self._lock = _private_folder(theirs + _FALLBACKS.encode())
         self._file = self.folder / "config"
         self.defaults = _parse(_ssh(["-G", "-F", os.devnull, "nodeproof.invalid"]).stdout)
+        self._blocks = sshpatterns.read(self._file, home())
+        self._asked: dict[object, Options] = {}
+        self._asking: dict[object, threading.Lock] = {}
 
     def arguments(self, target: Target) -> list[str]:
         """The end of an ssh command line, up to the host."""
@@ -85,6 +90,18 @@ class SshConfig:
         return target if target.address and self.options(plain)["hostname"] == [target.host.lower()] else plain
 
     def options(self, target: Target) -> Options:
+        """ssh takes as long to start as a login does, so it is asked once for all nodes that differ only in address."""
+        likeness = self._blocks.likeness(target.host) if self._blocks else None
+        if likeness is None or "%" in target.address or any(map(sshpatterns.BY_HOST.search, target.ssh_options)):
+            return self._ask(target)
+        settings, hostname = likeness
+        key = (settings, target.user, target.port, target.ssh_options)
+        with self._asking.setdefault(key, threading.Lock()):
+            if key not in self._asked:
+                self._asked[key] = self._ask(target)
+        return self._asked[key] | {"host": [target.host], "hostname": [(target.address or hostname).lower()]}
+
+    def _ask(self, target: Target) -> Options:
         try:
             done = _ssh(["-G", *self.arguments(target)])
         except (OSError, subprocess.TimeoutExpired) as error:

@@ -51,7 +51,7 @@ class Cluster:
         claim, pods = found.accelerators, list(self.api.pods(node))
         if pod := next((pod for pod in pods if pod.metadata.name == name), None):
             left = pod.spec.active_deadline_seconds - self._leased().age(pod.metadata)
-            if left < seconds or pod.spec.containers[0].resources.limits != claim:
+            if left < seconds or not claim.items() <= pod.spec.containers[0].resources.limits.items():
                 self._remove(pod)
             elif claim and pod.status.phase == "Running" and not pod.metadata.deletion_timestamp:
                 return name
@@ -61,7 +61,7 @@ class Cluster:
             _refuse_if_busy(list(self.api.pods(node)), name)  # One may have come meanwhile.
             if capped := sorted(pod.spec.containers[0].resources.limits.keys() & {"cpu", "memory"}):
                 why = f"the namespace {self.namespace} limits our pod's {' and '.join(capped)}"
-                raise Refused(f"{why}, which would make a good node look slow: give --pod-namespace another", "not-run")
+                raise Refused(f"{why}, which would make a good node look slow: give --pod-namespace another", "refused")
         except Refused:
             self._remove(pod)
             raise
@@ -118,7 +118,7 @@ class Cluster:
         if pod is None:
             raise LinkError("another process is replacing our pod", transient=True)
         try:
-            return self._started(pod, "not-run" if role == "load" else "lost")
+            return self._started(pod, "refused" if role == "load" else "lost")
         except Refused:
             self._remove(pod)
             raise
@@ -137,9 +137,7 @@ class Cluster:
                 if node is None or node.trouble:
                     raise LinkError("its kubelet starts no pod: see `kubectl describe node`")
             if waited > (longest := _PULL_SECONDS if noticed else _START_SECONDS):
-                raise Refused(
-                    f"our pod did not start in {longest} s: see the events in {self.namespace}", failure
-                )
+                raise Refused(f"our pod did not start in {longest} s: see the events in {self.namespace}", failure)
             if (latest := self._list().get(name)) is None:
                 raise LinkError("our pod was deleted before it started", transient=True)
             pod = latest

@@ -62,7 +62,7 @@ class _PodLink:
 
     def start(self, script: bytes) -> Stream:
         cluster = self._cluster
-        failure: Failure = "not-run" if self.claim_seconds else "lost"
+        failure: Failure = "refused" if self.claim_seconds else "lost"
         try:
             if self.claim_seconds:
                 self._pod = cluster.claimant(self._node, self.claim_seconds)

@@ -8,7 +8,7 @@ from typing import Any
 
 from nodeproof.model.errors import BadInput
 
-IMAGE = "python:3.13-slim"
+IMAGE = "python:3.13-slim-bookworm"
 NAMESPACE = "nodeproof"
 
 OPTIONS: dict[str, dict[str, Any]] = {

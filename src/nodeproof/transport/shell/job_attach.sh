@@ -43,7 +43,11 @@ if [ -z "$dir" ]; then
     done
     if [ -n "$dir" ]; then
         # The wrapper inherits this lock, and holds it for as long as the job runs.
-        (flock 8 && exec setsid sh "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &) 8<"$dir/running" >/dev/null 2>&1 3<&-
+        {
+            flock 8
+            setsid $shell "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &
+            echo $! >"$dir/pid"
+        } 8<"$dir/running" >/dev/null 2>&1 3<&-
     else
         locate
         [ -n "$dir" ] || refuse not-run "no room for a job folder in any of: $places"
@@ -54,13 +58,14 @@ until [ -e "$dir/pid" ] || [ "$may_start" = 0 ] || [ $((tries += 1)) -gt 600 ]; 
 
 mark started
 patience=1
-until flock -s -w $patience "$dir/running" true 2>/dev/null || [ ! -d "$dir" ]; do
+until flock -s -w $patience 8 2>/dev/null 8<"$dir/running" || [ ! -d "$dir" ]; do
     mark running
     patience=5
 done
 read -r state 2>/dev/null <"$dir/state"
 case ${state:='vanished 0 0 0'} in
 busy*) cat "$dir/busy" ;;
-*) cat "$dir/stdout" 2>/dev/null; cat "$dir/stderr" >&2 2>/dev/null ;;
+*) [ ! -s "$dir/stdout" ] || cat "$dir/stdout"; [ ! -s "$dir/stderr" ] || cat "$dir/stderr" >&2 ;;
 esac
-mark end "$state" "$(cat "$dir/boot")"
+read -r boot 2>/dev/null <"$dir/boot"
+mark end "$state" "$boot"

@@ -1,6 +1,6 @@
 # On TERM the wrapper ends the job, undoes its changes and removes the folder.
 if [ -n "$dir" ]; then
-    pid=$(cat "$dir/pid" 2>/dev/null)
+    read -r pid 2>/dev/null <"$dir/pid" || pid=
     # After a reboot the number may belong to someone else.
     if [ -n "$pid" ] && grep -qaF "$dir" "/proc/$pid/cmdline" 2>/dev/null; then
         tries=0

@@ -16,8 +16,16 @@ locate() {
 
 # A hung mount would hold this shell for ever, so a child tries each place first. A job may be keeping the disk busy.
 [ "$may_start" = 1 ] && slowest=8 || slowest=30
-for place in $places; do
-    timeout -s KILL "$slowest" test -e "$place/$job" >/dev/null 2>&1 3<&-
-    [ $? != 137 ] || refuse hung "$place did not answer in $slowest s: mend or unmount what is mounted there"
-done
+answers() {
+    timeout -s KILL "$slowest" test "$@" >/dev/null 3<&-
+    [ $? != 137 ]
+} 2>/dev/null
+set -- ''
+for place in $places; do set -- "$@" -o -e "$place/$job"; done
+if ! answers "$@"; then
+    slowest=2
+    for place in $places; do
+        answers -e "$place/$job" || refuse hung "$place does not answer: mend or unmount what is mounted there"
+    done
+fi
 locate

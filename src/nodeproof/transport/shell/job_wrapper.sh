@@ -4,13 +4,14 @@ dir=$1 run=$2 seconds=$3 limit=$4 shell=$5
 dismissed='' child='' watcher='' locked=''
 trap 'dismissed=1; [ -z "$child" ] || kill "$child"' TERM INT HUP
 : >"$dir/room"
-echo $$ >"$dir/pid"
 NODEPROOF_SCRATCH=$dir/scratch NODEPROOF_RUN=$run
 export NODEPROOF_SCRATCH NODEPROOF_RUN
 
 # The lock keeps other runs off the node; within one run, the runner orders the jobs. It is an flock, so it
 # cannot go stale, on a file that every user can open. Another user's file cannot be rewritten or removed.
-lock=${dir%/*}/nodeproof-$(uname -n | tr -c 'A-Za-z0-9.\n' -).lock
+read -r name </proc/sys/kernel/hostname
+case $name in *[!A-Za-z0-9.-]*) name=$(echo "$name" | tr -c 'A-Za-z0-9.\n' -) ;; esac
+lock=${dir%/*}/nodeproof-$name.lock
 take_lock() {
     for _ in 1 2 3 4 5 6 7 8 9 10; do
         (umask 022; set -C; : >"$lock") 2>/dev/null
@@ -33,8 +34,12 @@ take_lock() {
 
 occupied() {
     [ -s "$dir/guard" ] || return 1
-    reason=$(timeout -k 1 90 $shell "$dir/guard" "$@" 8<&- 9<&-)
-    case $?:$1 in 124:before | 137:before) reason=${reason:-the look for other jobs did not end within 90 s} ;; esac
+    if [ "$1" = during ]; then
+        reason=$(. "$dir/guard") # Many times over, so with no shell of its own. It ends with the job.
+    else
+        reason=$(exec timeout -k 1 90 $shell "$dir/guard" "$@" 8<&- 9<&-)
+        case $? in 124 | 137) reason=${reason:-the look for other jobs did not end within 90 s} ;; esac
+    fi
     [ -n "$reason" ] || return 1
     echo "$reason" >"$dir/busy" || : # On a full disk too, the node is someone else's.
 }
@@ -49,7 +54,7 @@ survivors() {
 
 work() {
     # Past the limit `head` leaves, and the job dies of SIGPIPE rather than fill the disk.
-    unbuffered=$(command -v stdbuf >/dev/null && echo stdbuf -o0)
+    command -v stdbuf >/dev/null && unbuffered='stdbuf -o0' || unbuffered=
     timeout "$((${seconds%.*} + 60))" $unbuffered head -c "$limit" <"$dir/stdout.pipe" >"$dir/stdout" 8<&- 9<&- &
     readers=$!
     timeout "$((${seconds%.*} + 60))" $unbuffered head -c "$limit" <"$dir/stderr.pipe" >"$dir/stderr" 8<&- 9<&- &
@@ -60,12 +65,13 @@ work() {
     session=$child
     [ -z "$dismissed" ] || kill "$child"
     (
+        exec 8<&- 9<&-
         export NODEPROOF_JOB="$dir"
         while sleep 3; do
             # The wrapper itself may have been killed, as when memory runs out.
             if ! kill -0 $$ || occupied during "$session"; then kill "$session"; exit; fi
         done
-    ) 8<&- 9<&- &
+    ) &
     watcher=$!
     wait "$child"
     status=$?
@@ -100,10 +106,9 @@ if take_lock && ! occupied before && [ -z "$dismissed" ]; then
     read -r ended _ </proc/uptime
     [ ! -s "$dir/undo" ] || timeout -k 5 120 $shell "$dir/undo" >>"$dir/stderr" 2>&1 8<&- 9<&-
 fi
-rm -rf "$NODEPROOF_SCRATCH"
 [ -z "$dismissed" ] || state=dismissed
 [ ! -e "$dir/busy" ] || state=busy
-[ -z "$locked" ] || rm -f "$lock"
+rm -rf "$NODEPROOF_SCRATCH" ${locked:+"$lock"}
 echo "$state $status $began ${ended:-$began}" 1<>"$dir/state" # In place, which needs no room.
 exec 8<&- 9<&-
 
