@@ -250,6 +250,16 @@ def test_damaged_output_is_read_or_refused(text, position, noise):
             assert str(refusal)
 
 
+def test_the_hosts_of_one_listing_are_compared(operator):
+    hosts = {"n1": rails(4), "n2": rails(4), "n3": rails(4), "half": rails(4, rate=200), "n4": rails(4)}
+    hosts["dead"] = rails(3) + rails(1, "Down", first=3)
+    operator.write("pdsh.txt", "".join(tagged(f"{host}: ", ibstat(*ports)) for host, ports in hosts.items()))
+
+    verdicts = {name: node["verdict"] for name, node in operator.explain("pdsh.txt").items()}
+
+    assert verdicts == dict.fromkeys(hosts, "healthy") | {"half": "inconclusive", "dead": "reboot"}
+
+
 def test_each_report_of_mlxlink_is_named_by_the_line_before_it():
     text = "== mlx5_0 ==\n" + mlxlink() + "== mlx5_3 ==\n" + mlxlink("Polling", 57) + mlxlink()
 

@@ -27,8 +27,8 @@ def test_ib_ports(node: Node, ports: Ports, findings: Findings) -> None:
             port may be unused, and `inconclusive` if like nodes do not show that it should be up.
         port.slow (reboot): A link has trained below its rate. Reseat or swap its cable.
         port.missing (reboot): Too few ports have a link at the full rate.
-        port.unlike (reboot): A port outside the compute fabric is down or slower than on most like nodes. It is
-            `monitor` for Ethernet beside a compute fabric.
+        port.unlike (reboot): A port is down or slower than on most like nodes. It is `monitor` for Ethernet beside a
+            compute fabric.
         port.rate (inconclusive): Every rail is slower than expected. Check the switches and `ib.rate`.
         port.no-link (inconclusive): No rail has a link. Check the cables and the switches.
         port.no-manager (inconclusive): A port waits for a subnet manager. Check that one runs.
@@ -60,6 +60,8 @@ def test_ib_ports(node: Node, ports: Ports, findings: Findings) -> None:
     else:
         findings.add("healthy", "no compute fabric is expected or found, so no port was judged")
     hold_other_ports(node, ports, rails, findings)
+    if not ports.complete:
+        compare_by_name(ports, rails, findings)
     if not wanted or "ib.ports" in node.identity.peers.learnt:
         report_disputed(node, rails, findings)
 
@@ -98,13 +100,15 @@ def hold_rails(node: Node, rails: list[Port], wanted: int, findings: Findings) -
     if accounted < wanted:
         absent = sorted(set(ib.addresses) - {port.address for port in rails}) if len(rails) < wanted else []
         absent = absent if len(absent) == wanted - len(rails) else []
+        # The profile's number may be a guess, and like nodes that have these very ports prove it.
+        confirmed = "ib.addresses" in node.identity.peers.learnt and "ib.ports" in node.identity.peers.stated
         message = f"{len(good)} of {wanted} ports have a link at the full rate"
         findings.add(
             "reboot",
             f"{message}; there is no port at {', '.join(absent)}" if absent else message,
             code="port.missing",
             part=Part("", pci=absent[0].partition("/")[0], kind="port") if absent else None,
-            threshold="ib.ports",
+            threshold="" if confirmed else "ib.ports",
             measured=len(good),
             expected=wanted,
         )
@@ -161,6 +165,15 @@ def hold_other_ports(node: Node, ports: Ports, rails: list[Port], findings: Find
                 fix="check its cable and the switch",
                 least=True,
             )
+
+
+def compare_by_name(ports: Ports, rails: list[Port], findings: Findings) -> None:
+    """Listings give no addresses, and nothing else is known of their nodes."""
+    for port in (port for port in ports.ib if port.state and (port.rate or not port.linked)):
+        verdict = "monitor" if port not in rails else "inconclusive" if port.linked else "reboot"
+        what, rate = f"the link rate in Gb/s of {port.label}", f"{port.rate if port.linked else 0:g}"
+        fix = "check its cable and the switch"
+        findings.alike("port.unlike", what, rate, part=port.part, verdict=verdict, fix=fix, least=True)
 
 
 def report_disputed(node: Node, rails: list[Port], findings: Findings) -> None:

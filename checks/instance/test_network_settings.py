@@ -41,7 +41,7 @@ def test_card_pcie(node: Node, rails: list[Port], settings: CardSettings, findin
         rate, narrowest = port.rate or 0, min(path, key=lambda link: link.gigabits)
         # A hypervisor makes up the bridges above a card, so there only like nodes can tell.
         own, bridges = path[:1], [] if node.identity.virtual else path[1:]
-        slow = [link for link in own if link.gigabits < rate and (link.degraded or link.max_width < 16)]
+        slow = [link for link in own if link.gigabits < rate and link.degraded]
         slow += [link for link in bridges if link.gigabits < min(rate, MOST_UPSTREAM) and link.degraded]
         link = min(slow, key=lambda link: link.gigabits, default=narrowest)
         show = f"sudo lspci -vv -s {shlex.quote(link.address)} | grep -E 'LnkCap:|LnkSta:'"

@@ -23,8 +23,9 @@ def test_neuron_count(inventory: Inventory, node: Node, findings: Findings) -> N
     """
     identity, built = node.identity, inventory.built(node.instance_type)
     on_bus, count = len(identity.neurons), len(inventory.devices)
-    given = node.thresholds.neuron.devices or built
-    expected = given or max(on_bus, inventory.implied)
+    usual = node.thresholds.neuron.devices or 0
+    given = (usual if "neuron.devices" in identity.peers.stated else 0) or built
+    expected = given or max(usual, on_bus, inventory.implied)
     shortfall = f"{count} of {expected} Neuron devices"
     if inventory.driver:
         findings.version("Neuron driver", inventory.driver)
@@ -46,6 +47,8 @@ def test_neuron_count(inventory: Inventory, node: Node, findings: Findings) -> N
         hidden = identity.contained and on_bus >= expected
         if hidden or (driver_has is None and not given and count * 2 <= expected):
             raise uncounted(f"{shortfall} are visible, as in a container that was given only some: run on the host")
+        if driver_has and len(driver_has) >= expected:
+            raise uncounted(f"neuron-ls lists {shortfall}, and the driver has all: check the access to /dev/neuron*")
         absent = [index for index in range(min(expected, 1000)) if index not in inventory.devices]
         lost = [device.address for device in identity.peers.absent if device.vendor == "1d0f" and device.kind == "0880"]
         part = Part("", pci=lost[0] if len(lost) == 1 else "", kind="neuron", index=absent[0]) if absent else None

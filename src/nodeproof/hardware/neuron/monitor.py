@@ -24,7 +24,9 @@ _SETTINGS = {
 # It never exits by itself. It dies at its first report after `grep` has left, or else at the timeout.
 _SCRIPT = f"""
 sample() {{ timeout --foreground -k 2 20 neuron-monitor "$@" | grep -m 2 '^{{'; }}
-echo '{json.dumps(_SETTINGS)}' | sample -c /dev/stdin || sample </dev/null
+echo '== reports'
+echo '{json.dumps(_SETTINGS)}' | sample -c /dev/stdin || sample </dev/null || exit
+echo '== end'
 """
 
 _OPENING = re.compile(r'\{\s*"(?:neuron_runtime_data|system_data|instance_info|neuron_hardware_info)"')
@@ -87,7 +89,7 @@ def parse(result: Result) -> Reports:
         found = [{"system_data": {"neuron_hw_counters": group}} for group in groups]
     if not found:
         raise unreadable("neuron-monitor", result)
-    reports = Reports(len(found), whole)
+    reports = Reports(len(found), whole and (not text.startswith("== reports") or text.endswith("== end\n")))
     for report in found:
         reports.instance_type = str(table(report, "instance_info").get("instance_type") or reports.instance_type)
         reports.hardware = table(report, "neuron_hardware_info") or reports.hardware

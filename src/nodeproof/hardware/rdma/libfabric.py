@@ -45,7 +45,10 @@ def _device(domain: str) -> str:
 def _info_command(host: Host) -> Command:
     listing = f"{_HOST_MEMORY_ONLY} fi_info -p {shlex.quote(host.thresholds.efa.provider)} -t FI_EP_RDM"
     needs = () if host.thresholds.efa.unused else (_FI_INFO.need(host),)
-    script = f"{_FI_INFO.require(host)}{_HOST_MEMORY_ONLY} fi_info --version\n{listing}"
+    script = (
+        f"{_FI_INFO.require(host)}echo '== fi_info'\n{_HOST_MEMORY_ONLY} fi_info --version\n"
+        f"{listing}\nstatus=$?\necho '== end'\nexit $status"
+    )
     return Command(script=script, by_hand=listing, needs=needs)
 
 
@@ -54,7 +57,7 @@ def parse_info(result: Result) -> Providers:
     texts = by_sender(f"{completed(result).stdout}\n{result.stderr}")
     found = [_providers(text) for text in texts]
     read = [one for one in found if one.error or (one.entries and result.exit_code <= 0)]
-    if not read:
+    if not read or (result.stdout.startswith("== fi_info") and not result.stdout.endswith("== end\n")):
         raise unreadable("fi_info", result)
     return replace(min(read, key=lambda one: (not one.cut_off, len(one.devices("efa")))), excerpt=result.excerpt)
 

@@ -95,16 +95,16 @@ def _not_installed() -> Result:
 def fi_info(node: SimNode, command: Command) -> Result:
     if NO_LIBFABRIC in node.faults:
         return _not_installed()
-    text = "fi_info: 2.1.0amzn3.0\nlibfabric: 2.1.0amzn3.0\nlibfabric api: 2.1\n"
+    text = "== fi_info\nfi_info: 2.1.0amzn3.0\nlibfabric: 2.1.0amzn3.0\nlibfabric api: 2.1\n"
     if not cards(node):
-        return printed(text, exit_code=61, stderr="fi_getinfo: -61\n")
+        return printed(f"{text}== end\n", exit_code=61, stderr="fi_getinfo: -61\n")
     for fabric in ("efa-direct", "efa"):
         for name in cards(node):
             text += (
                 f"provider: efa\n    fabric: {fabric}\n    domain: {name}-rdm\n    version: 201.0\n"
                 "    type: FI_EP_RDM\n    protocol: FI_PROTO_EFA\n"
             )
-    return printed(text)
+    return printed(f"{text}== end\n")
 
 
 def is_cut_off(node: SimNode, name: str) -> bool:

@@ -140,7 +140,7 @@ def monitor(node: SimNode, command: Command) -> Result:
             "error": "",
         },
     }
-    return printed(f"{json.dumps(report)}\n" * 2, seconds=3)
+    return printed("== reports\n" + f"{json.dumps(report)}\n" * 2 + "== end\n", seconds=3)
 
 
 def _messages(node: SimNode, command: Command) -> list[tuple[float, str]]:
