@@ -11,7 +11,9 @@ from bed.sshd import require, wait_until
 from running import CHECKS
 
 from nodeproof.hardware import python
-from nodeproof.hardware.nvidia import nvml
+from nodeproof.hardware.nvidia import GPUS, Gpu, nvml
+from nodeproof.model.command import Result
+from nodeproof.model.errors import Untested
 
 GPU_CHECKS = sorted(path for path in (CHECKS / "instance").glob("test_gpu_*.py") if path.name != "test_gpu_load.py")
 LOAD = """
@@ -62,12 +64,18 @@ def failing(run, name):
     return {check: v for check, v in run.nodes[name]["checks"].items() if v not in ("healthy", "skipped")}
 
 
+def codes(run, name):
+    return {f["code"]: f["verdict"] for f in run.nodes[name]["findings"] if f["verdict"] != "healthy"}
+
+
 def test_readings_over_ssh(bed, operator, full_library):
     add(bed, full_library, "sound")
     bed.add("old-library").gpus()
     worn = "failure 1\nsram 1\nuncorrected 2\nretiring 1\nfield230.0 4\nclocks 136\ntemperature 95\nwidth 8\n"
     add(bed, full_library, "worn", worn + "field164.2 12500\nfield163.7 9000\nfabric 2\n")
     plug(add(bed, full_library, "lost", "all -15\n"), 8)
+    add(bed, full_library, "needs-root", "sram -4\n")
+    add(bed, full_library, "bad-route", f"mask {0x19A}\n")
     add(bed, full_library, "unread", "pending -999\n")
     add(bed, full_library, "unmanaged").tool("systemctl", "echo inactive; exit 3")
     add(bed, full_library, "no-driver").home.joinpath("nvml").unlink()
@@ -96,6 +104,8 @@ def test_readings_over_ssh(bed, operator, full_library):
     for line in run.why("worn").splitlines():
         assert ": GPU 3: " in line and "(PCI 0000:54:00.0, UUID GPU-bed-3, serial 1650000000003)" in line
     assert failing(run, "lost") == {"gpu_driver": "reboot", "gpu_count": "reboot"}
+    assert failing(run, "needs-root") == {} and "only root" in str(run.nodes["needs-root"]["untested"])
+    assert codes(run, "bad-route") == {"fabric.unhealthy": "reboot"}
     assert failing(run, "unread") == {"row_remapping": "inconclusive"}
     assert failing(run, "unmanaged") == {"fabric_manager": "inconclusive"}
     assert failing(run, "passed-on") == failing(run, "other-model") == {"gpu_count": "inconclusive"}
@@ -116,6 +126,14 @@ def test_what_load_brings_out(bed, operator, full_library):
     add(bed, full_library, "throttled").write("later", "field271.0 30000000000\n")
     add(bed, full_library, "dropped").write("later", "all -15\n")
     add(bed, full_library, "busy", process=1).write("later", "lifetime 1\n")
+    add(bed, full_library, "storm").write("later", "corrected 4000000\n")
+    add(bed, full_library, "some-corrected").write("later", "corrected 4000\n")
+    add(bed, full_library, "flood").write("later", "field163.4 9000000\n")
+    # On these drivers 251 to 253 are the slowdown timers, and 269 to 271 are power settings.
+    for name, driver, field in (("575", "575.57.08", 253), ("580-65", "580.65.06", 271), ("580-82", "580.82.07", 253)):
+        node = add(bed, full_library, f"driver-{name}", "field253.0 0\n")
+        node.write("driver", driver)
+        node.write("later", f"field{field}.0 30000000000\n")
     bed.start()
 
     run = operator.run(*bed.options, *GPU_CHECKS, operator.write("test_load.py", LOAD))
@@ -124,7 +142,53 @@ def test_what_load_brings_out(bed, operator, full_library):
     assert failing(run, "ecc") == failing(run, "dropped") == {"gpu_errors_under_load": "reboot"}
     assert failing(run, "throttled") == {"gpu_slowdown_under_load": "reboot"}
     assert "power brake held its clocks down for 30 s" in run.why("throttled")
+    assert codes(run, "storm") == {"gpu.ecc.storm": "reboot"}
+    assert codes(run, "some-corrected") == {"gpu.ecc.corrected": "monitor"}
+    assert codes(run, "flood") == {"nvlink.flood": "replace"}
+    assert codes(run, "driver-575") == {"gpu.slowdown.hardware": "reboot"}
+    assert codes(run, "driver-580-65") == codes(run, "driver-580-82") == {}
     assert failing(run, "busy") == {"load": "inconclusive"}
+
+
+def test_with_no_profile_each_gpu_is_held_to_like_nodes(bed, operator, full_library):
+    odd = {"capped": "power_limit 350000\n", "slow-clock": "mhz 1005\n"}
+    for name in ("a", "b", "c", "d", "few-links", "narrow", *odd):
+        node = add(bed, full_library, name, odd.get(name, ""), instance_type="", count=4)
+        node.write("model", "NVIDIA H100 NVL")
+        plug(node, 4)
+    bed.nodes["few-links"].write("nvml", "4 0 0")
+    bed.nodes["narrow"].write("everywhere", "width 8\nmax_width 8\n")
+    bed.start()
+
+    run = operator.run(*bed.options, "--level=passive", *GPU_CHECKS)
+
+    assert {name: codes(run, name) for name in bed.nodes if codes(run, name)} == {
+        "capped": {"gpu.power-cap": "inconclusive"},
+        "slow-clock": {"gpu.low-clocks": "inconclusive"},
+        "few-links": {"nvlink.down": "reboot"},
+        "narrow": {"gpu.pcie.narrow": "inconclusive"},
+    }
+    assert "capped at 350 W, and should have 700 W: run nvidia-smi -i 0000:54:00.0 -pl 700" in run.why("capped")
+
+
+def test_a_power_cap_on_every_node_is_accepted_as_one_cause(operator):
+    run = operator.run("--nodes=sim:hgx-h100:4", "--level=passive", "--sim-fault=sim-[0001-0004]=gpu-power-cap")
+
+    assert set(run.verdicts.values()) == {"monitor"}
+    assert [len(cause["nodes"]) for cause in run.record["causes"]] == [4]
+
+
+def test_a_hung_nvidia_smi_is_not_taken_for_a_missing_driver():
+    printed = '== denied\n== fabric-manager\n== nvml\n{"nvml": {"error": 12}}\n== nvidia-smi\n'
+
+    with pytest.raises(Untested, match="the NVIDIA driver is hung: reboot the node") as raised:
+        GPUS.parse(Result(exit_code=124, stdout=printed, failure="timeout", cause="it did not finish"))
+    assert raised.value.code == "driver.hung"
+
+
+@pytest.mark.parametrize(("generation", "lanes", "limit"), [(3, 16, 8), (4, 16, 16), (5, 16, 31), (5, 8, 16)])
+def test_the_limit_on_pcie_replays_follows_the_link(generation, lanes, limit):
+    assert Gpu(0, pcie_generation=(1, generation), pcie_width=(lanes, lanes)).usual_replays == limit
 
 
 def test_nothing_is_started_behind_a_stuck_nvidia_smi(bed, operator, full_library):

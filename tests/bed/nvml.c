@@ -5,6 +5,16 @@
 
 static unsigned gpus, links, pid;
 
+/* A text that $HOME/NAME may replace. */
+static int text_of(const char *name, const char *usual, char *text, unsigned size) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", getenv("HOME"), name);
+    FILE *file = fopen(path, "r");
+    if (!file || !fgets(text, size, file)) strncpy(text, usual, size);
+    if (file) fclose(file);
+    return 0;
+}
+
 int nvmlInitWithFlags(unsigned flags) {
     char path[4096];
     snprintf(path, sizeof path, "%s/nvml", getenv("HOME"));
@@ -15,10 +25,10 @@ int nvmlInitWithFlags(unsigned flags) {
     return read == 3 ? 0 : 999;
 }
 int nvmlShutdown(void) { return 0; }
-int nvmlSystemGetDriverVersion(char *text, unsigned size) { strncpy(text, "570.148.08", size); return 0; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { return text_of("driver", "570.148.08", text, size); }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = gpus; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) { *handle = (void *)(long)(index + 1); return 0; }
-int nvmlDeviceGetName(void *handle, char *text, unsigned size) { strncpy(text, "NVIDIA H100 80GB HBM3", size); return 0; }
+int nvmlDeviceGetName(void *handle, char *text, unsigned size) { return text_of("model", "NVIDIA H100 80GB HBM3", text, size); }
 int nvmlDeviceGetNvLinkState(void *handle, unsigned link, unsigned *active) {
     if (link >= 18) return 2; /* invalid argument */
     *active = (long)handle != 1 || link < links; /* only the first GPU loses links */

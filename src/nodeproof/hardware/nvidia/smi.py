@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from nodeproof.hardware.nvidia import codes, smi_query
+from nodeproof.hardware.nvidia import codes, smi_csv, smi_grep, smi_query
 from nodeproof.hardware.nvidia.facts import UNKNOWN_INDEX, Gpu, Gpus, pci_address
 from nodeproof.model.errors import Untested
 from nodeproof.model.text import one_line, uncoloured
@@ -29,6 +29,7 @@ _TABLE = _line(r"\| NVIDIA-SMI \d.*")
 _TABLE_ROW = re.compile(rf"\|\s{{1,8}}(\d{{1,3}})\s([^|]*)\|\s*({_ADDRESS})[^|]*\|([^|]*)\|", re.ASCII)
 _MATRIX = _line(r"(?:\[4m)?GPU\d{1,3}\s[^\n]{0,4000}CPU Affinity.*")
 _ELLIPSIS = re.compile(r"[\[(<]?(?:\.{3,6}|…|snip)[\])>]?")
+_SOME_GPUS = re.compile(r"nvidia-smi\b(?:[^|\n]* (?:-i|--id)\b|.*\| *(?:head|tail|grep|sed)\b)")
 _LINK = re.compile(r"Link (\d{1,3}): *(.*)", re.ASCII)
 
 # A plain word first, which is found far faster than a pattern in a log of gigabytes.
@@ -43,15 +44,15 @@ _HINTS = (
     ("| NVIDIA-SMI ", _TABLE),
     ("CPU Affinity", _MATRIX),
     ("Product Name", smi_query.HEADING),
-    *((word, smi_query.EXCERPT) for word in ("ECC Errors", "Remapped Rows", "Single Bit ECC")),
 )
-SIGNS = (smi_query.XML_START, smi_query.TEXT_START, *(word for word, _ in _HINTS))
+SIGNS = (smi_query.XML_START, smi_query.TEXT_START, *(word for word, _ in _HINTS), *smi_csv.SIGNS, *smi_grep.SIGNS)
 
 
 def recognise(text: str) -> bool:
     if smi_query.XML_START in text or smi_query.TEXT_START in text:
         return True
-    return any(word in text and pattern.search(text) for word, pattern in _HINTS)
+    hinted = any(word in text and pattern.search(text) for word, pattern in _HINTS)
+    return hinted or smi_csv.recognise(text) or smi_grep.recognise(text)
 
 
 def read(text: str, commands: str = "") -> Gpus:
@@ -65,10 +66,13 @@ def read(text: str, commands: str = "") -> Gpus:
         _matrix(gpus, matrix[0], _following(text, matrix))
     for report in (reports := smi_query.reports(text)):
         _query(gpus, report)
-    if not any(report.blocks for report in reports):
-        for block in smi_query.excerpts(text):
-            smi_query.fill(_add(gpus, Gpu(UNKNOWN_INDEX)), block)
-            gpus.gaps.append("this is only a part of nvidia-smi's report, and does not say which GPU it is about")
+    for csv in smi_csv.tables(text, commands):
+        _csv(gpus, csv)
+    filtered = any(smi_grep.is_filtered(report) for report in reports if not report.xml)
+    if filtered or (not any(report.blocks for report in reports) and smi_grep.recognise(text)):
+        _excerpt(gpus, smi_grep.blocks(text))
+    if _SOME_GPUS.search(commands) and not reports:
+        gpus.attached = None
     for address in set(map(pci_address, _INFOROM.findall(text))):
         gpu = next((gpu for gpu in gpus.devices if gpu.pci == address), None)
         (gpu or _add(gpus, Gpu(UNKNOWN_INDEX, pci=address))).warnings.update(codes.CORRUPT_INFOROM)
@@ -261,3 +265,41 @@ def _query(gpus: Gpus, report: smi_query.Report) -> None:
         gpus.gaps.append("nvidia-smi's report is cut off or damaged")
     elif shown < (report.attached or 0):
         gpus.gaps.append(f"nvidia-smi's report shows only {shown} of its {report.attached} GPUs")
+
+
+def _csv(gpus: Gpus, table: smi_csv.Table) -> None:
+    gpus.driver = table.driver or gpus.driver
+    gpus.gaps += [table.gap] if table.gap else []
+    lost = {gpu.index for gpu in gpus.devices if gpu.lost and all(gpu.pci != row.pci for row in table.rows)}
+    # Rows with no index are in the order of the indexes, unless the query was for one GPU.
+    positions = (index for index in itertools.count() if index not in lost)
+    shown = set(lost)
+    for position, row in zip(positions, table.rows, strict=False):
+        index = position if row.index is None else row.index
+        block = row.block
+        gpu = _device(gpus, index, uuid=smi_query.uuid(block), pci=row.pci, numbered=row.index is not None)
+        smi_query.fill(gpu, block)
+        shown.add(index)
+        if len(row.errors) + len(gpu.unread) >= 3:
+            gpu.lost = gpu.lost or codes.UNKNOWN_ERROR
+        elif row.errors == ["fan.speed"]:
+            gpu.warnings["gpu.fan"] = "nvidia-smi cannot read its fan"
+        elif row.errors:
+            gpus.gaps.append(f"{', '.join(row.errors)} of {gpu.label} could not be read: see the kernel log")
+    if table.rows and not table.gap and shown == set(range(len(shown))):
+        gpus.attached = max(gpus.attached or 0, len(shown))
+
+
+def _excerpt(gpus: Gpus, blocks: list[smi_query.Block]) -> None:
+    """Several GPUs' lines are in the order of their indexes. One GPU's could be any GPU's."""
+    ordered = len(blocks) > 1 and len(gpus.devices) in (0, len(blocks))
+    for position, block in enumerate(blocks):
+        uuid = smi_query.uuid(block)
+        if ordered or block.pci:
+            gpu = _device(gpus, position if ordered else UNKNOWN_INDEX, uuid=uuid, pci=block.pci, numbered=False)
+        else:
+            gpu = _add(gpus, Gpu(UNKNOWN_INDEX))
+        smi_query.fill(gpu, block)
+    if blocks:
+        how = "its GPUs are numbered by their order" if ordered else "it may not say which GPU it is about"
+        gpus.gaps.append(f"this is only a part of nvidia-smi's report, and {how}: save all of nvidia-smi -q")

@@ -6,7 +6,6 @@ then covers the two forms and the names that drivers have used over time.
 
 import contextlib
 import re
-import textwrap
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
@@ -16,12 +15,6 @@ from nodeproof.hardware.nvidia.facts import Gpu, Topic, pci_address
 XML_START = "<nvidia_smi_log>"
 TEXT_START = "=NVSMI LOG="
 HEADING = re.compile(r"^[ \t]{0,16}GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)[ \t]*$", re.MULTILINE)
-
-EXCERPT = re.compile(
-    r"^([ \t]{0,16})(ECC Errors|Remapped Rows|Retired [Pp]ages)[ \t]*\n"
-    r"(?=[ \t]{1,32}(?:Volatile|Correctable Error|Single Bit ECC))((?:\1[ \t].*\n?){1,100})",
-    re.MULTILINE,
-)
 
 _XML_END = "</nvidia_smi_log>"
 _DEPTH = 6
@@ -69,7 +62,7 @@ class Block:
         return [value for name, value in self.lines if pattern.fullmatch(name) and value not in _ABSENT]
 
     def text(self, path: str) -> str:
-        return next((value for value in self.all(path) if not _failure(value)), "")
+        return next((value for value in self.all(path) if not failure(value)), "")
 
     def number(self, path: str, unit: str = "") -> int | None:
         """The sum, if several paths match."""
@@ -94,6 +87,7 @@ class Report:
     attached: int | None = None
     blocks: list[Block] = field(default_factory=list)
     whole: bool = True
+    xml: bool = False
 
     def note(self, name: str, value: str) -> None:
         if name in ("driver_version", "kmd_version") and re.match(r"[0-9]", value):
@@ -105,22 +99,16 @@ class Report:
 def reports(text: str) -> list[Report]:
     found = [_xml(XML_START + rest) for rest in text.split(XML_START)[1:]]
     before, *logs = text.split(TEXT_START)
-    return found + [_text(log) for log in [before] * bool(HEADING.search(before)) + logs]
+    return found + [_text(log) for log in ([before, *logs] if HEADING.search(before) else logs)]
 
 
-def excerpts(text: str) -> list[Block]:
-    """Sections on memory with no GPU above them, as `grep -A` leaves them. One that comes again is another GPU's."""
-    gpus: list[dict[str, str]] = []
-    for section in EXCERPT.finditer(text):
-        if not gpus or section[2] in gpus[-1]:
-            gpus.append({})
-        gpus[-1][section[2]] = textwrap.indent(textwrap.dedent(section[0]), " ")
-    return [Block("", _text("\n".join(["GPU 0000:00:00.0", *gpu.values()])).blocks[0].lines) for gpu in gpus]
+def path_name(label: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_")
 
 
 def _xml(text: str) -> Report:
     """Starts at the root element, so that no document type and no entity is ever declared."""
-    report, path = Report(whole=False), []
+    report, path = Report(whole=False, xml=True), []
     document, end, _ = text.partition(_XML_END)
     parser: ElementTree.XMLPullParser[ElementTree.Element] = ElementTree.XMLPullParser(("start", "end"))
     try:
@@ -150,7 +138,7 @@ def _text(text: str) -> Report:
     for line in filter(str.strip, text.expandtabs(4).split("\n")):
         indent = len(line) - len(line.lstrip())
         label, _, value = line.partition(":")
-        name = re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_")
+        name = path_name(label)
         if heading := HEADING.match(line):
             report.blocks.append(Block(pci_address(heading[1])))
             margin, above = indent, []
@@ -171,7 +159,7 @@ def _ends(last: Block, first: Block) -> bool:
     return own >= usual and any(value for _, value in last.lines)
 
 
-def _failure(value: str) -> str:
+def failure(value: str) -> str:
     return next((words for words in _FAILURES if value.lstrip("[").lower().startswith(words.lower())), "")
 
 
@@ -190,7 +178,7 @@ def fill(gpu: Gpu, block: Block) -> None:
         if (microseconds := block.number(rf"{_CLOCKS}_counters/.*{name}", "us")) is not None:
             gpu.slowed_seconds[cause] = microseconds / 1e6
     for path, value in block.lines:
-        if words := _failure(value):
+        if words := failure(value):
             if topic := next((topic for pattern, topic in _TOPICS.items() if re.fullmatch(pattern, path)), None):
                 gpu.note_failure(topic, words)
             if (words in codes.LOST and not path.startswith("processes/")) or (

@@ -1,0 +1,180 @@
+"""Reads `nvidia-smi --query-gpu=... --format=csv`. Each column becomes the line of `-q` that says the same."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from nodeproof.hardware.nvidia import codes
+from nodeproof.hardware.nvidia.facts import pci_address
+from nodeproof.hardware.nvidia.smi_query import Block, failure
+
+_FAMILIES = (
+    *("pci.bus_id", "pcie.link.", "ecc.errors.", "ecc.mode.", "retired_pages.", "remapped_rows.", "temperature."),
+    *("power.", "clocks.", "clocks_event_reasons.", "clocks_throttle_reasons.", "memory.", "utilization.", "fabric."),
+    *("mig.mode.", "reset_status.", "gpu_recovery_action", "gpu_bus_id", "persistence_mode", "vbios_version"),
+)
+SIGNS = (
+    *(family for family in _FAMILIES if family not in ("temperature.", "power.", "clocks.", "memory.", "fabric.")),
+    *("temperature.gpu", "power.draw", "power.limit", "clocks.current.", "memory.total", "memory.used", "fabric.state"),
+    *("--query-gpu", "driver_version", ", NVIDIA ", ", Tesla ", ", GPU-", ", 00000000:"),
+)
+
+_NAME = r"[a-z][A-Za-z0-9_.]{1,70}(?: \[[^\]\n]{1,8}\])?"
+_HEADER = re.compile(rf"^[ \t]{{0,16}}({_NAME}(?:, ?{_NAME}){{0,200}})[ \t]*$", re.MULTILINE)
+_QUERY = re.compile(r"--query-(?:gpu|remapped-rows)[= ]['\"]?([\w., ]{1,4000}?)['\"]?(?= -|$| *\|)", re.MULTILINE)
+_CELL = r"[\w .:/%!\[\]-]{1,80}"
+_GPU_CELL = r"(?:[0-9A-F]{8}:[0-9A-F]{2}:[0-9A-F]{2}\.0|GPU-[0-9a-f-]{36}|(?:NVIDIA|Tesla) [A-Z]\w{0,8}\d[\w -]{0,30})"
+_BARE_ROW = re.compile(rf"^(?=.*, )(?:{_CELL}, ){{0,8}}{_GPU_CELL}(?:, {_CELL}){{0,200}}$", re.MULTILINE)
+_MOST_UNNAMED = 16
+
+_CLOCKS = r"clocks_(?:event|throttle)_reasons"
+_COLUMNS = {
+    r"(?:gpu_)?name": ("product_name", ""),
+    r"(?:gpu_)?(serial|uuid|vbios_version|persistence_mode)": (r"\1", ""),
+    r"gpu_recovery_action": ("gpu_recovery_action", ""),
+    r"reset_status\.(\w+)": (r"gpu_reset_status/\1", ""),
+    r"pcie\.link\.gen\.(?:gpu(?=current))?(current|max)": (r"pci/link/pcie_gen/\1", ""),
+    r"pcie\.link\.width\.(current|max)": (r"pci/link/link_width/\1", "x"),
+    r"(ecc|mig)\.mode\.current": (r"\1_mode/current", ""),
+    r"ecc\.errors\.\w+\.aggregate\.sram\.thresholdexceeded": ("ecc_errors/aggregate/sram_threshold_exceeded", ""),
+    r"ecc\.errors\.corrected\.(volatile|aggregate)\.[\w.]+": (r"ecc_errors/\1/dram_correctable", ""),
+    r"ecc\.errors\.uncorrected\.(volatile|aggregate)\.[\w.]+": (r"ecc_errors/\1/dram_uncorrectable", ""),
+    r"retired_pages\.(?:sbe|single_bit_ecc\.count)": ("retired_pages/single_bit_ecc", ""),
+    r"retired_pages\.(?:dbe|double_bit\.count)": ("retired_pages/double_bit_ecc", ""),
+    r"(retired_pages|remapped_rows)\.pending": (r"\1/pending", "flag"),
+    r"remapped_rows\.failure": ("remapped_rows/remapped_row_failure", "flag"),
+    r"remapped_rows\.uncorrectable": ("remapped_rows/uncorrectable_error", ""),
+    r"temperature\.(gpu|memory)": (r"temperature/\1_temp", "C"),
+    r"power\.limit": ("power_readings/power_limit", "W"),
+    r"enforced\.power\.limit": ("power_readings/enforced_power_limit", "W"),
+    r"power\.default_limit": ("power_readings/default_power_limit", "W"),
+    r"clocks\.((?:default_)?applications)\.gr(?:aphics)?": (r"\1_clocks/graphics", "MHz"),
+    r"clocks\.((?:default_)?applications)\.mem(?:ory)?": (r"\1_clocks/memory", "MHz"),
+    rf"{_CLOCKS}\.(\w+)": (r"clocks_event_reasons/\1", ""),
+    r"fabric\.(state|status|cliqueid|clusteruuid)": (r"fabric/\1", ""),
+}
+"""By a pattern for the column's name: the path in `-q`, and the unit that `nounits` leaves out."""
+_MASK = {0x8: "hw_slowdown", 0x20: "sw_thermal_slowdown", 0x40: "hw_thermal_slowdown", 0x80: "hw_power_brake"}
+
+
+@dataclass
+class Row:
+    """All that a table says of one GPU. `-l` prints it many times, and then the worst of each reading is kept."""
+
+    index: int | None
+    pci: str
+    readings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def block(self) -> Block:
+        return Block(self.pci, list(self.readings.items()))
+
+    @property
+    def errors(self) -> list[str]:
+        """The columns that failed, and that `-q` has no line for."""
+        others = ((path.removeprefix("other/"), value) for path, value in self.readings.items() if "other/" in path)
+        return [name for name, value in others if value in ("ERR!", codes.UNKNOWN_ERROR)]
+
+
+@dataclass
+class Table:
+    rows: list[Row]
+    driver: str = ""
+    gap: str = ""
+
+
+def recognise(text: str) -> bool:
+    if not any(sign in text for sign in SIGNS):
+        return False
+    return bool(next(_headed(text), None) or _QUERY.search(text) or _BARE_ROW.search(text))
+
+
+def tables(text: str, commands: str) -> list[Table]:
+    """With `noheader`, the columns are those of the command."""
+    if not any(sign in text or sign in commands for sign in SIGNS):
+        return []
+    found = [_table(names, lines) for names, lines in _headed(text)]
+    queries = (line for line in f"{commands}\n{text}".splitlines() if "noheader" in line and len(line) < 5000)
+    for query in filter(None, map(_QUERY.search, dict.fromkeys(queries))):
+        names = [name.strip().lower() for name in query[1].split(",")]
+        lines = [line for line in text.splitlines() if len(line.split(", ")) == len(names) and _is_row(line)]
+        found += [_table(names, lines)] if lines else []
+    if not found and _BARE_ROW.search(text):
+        return [Table([], gap="the CSV has no header: save it without noheader, or with the command above it")]
+    return found
+
+
+def _is_row(line: str) -> bool:
+    return bool(re.fullmatch(rf"{_CELL}(?:, ?{_CELL}){{0,200}}", line.strip())) and "nvidia-smi" not in line
+
+
+def _headed(text: str) -> Iterator[tuple[list[str], list[str]]]:
+    """Each header, with the lines from there to the next. Lists of processes or of pages have no row for each GPU."""
+    headers = [(match, [name.split()[0].lower() for name in match[1].split(",")]) for match in _HEADER.finditer(text)]
+    headers = [(match, names) for match, names in headers if _is_header(names)]
+    for (match, names), (following, _) in zip(headers, [*headers[1:], (None, None)], strict=False):
+        if not {"pid", "retired_pages.address"} & set(names):
+            lines = text[match.end() : following.start() if following else None].strip("\n").split("\n")
+            yield names, lines
+
+
+def _is_header(names: list[str]) -> bool:
+    known = any(name.startswith(_FAMILIES) and not name.endswith(".") for name in names)
+    return known or {"name", "driver_version"} <= set(names)
+
+
+def _table(names: list[str], lines: list[str]) -> Table:
+    table, paths = Table([]), [_path(name) for name in names]
+    rows: dict[object, Row] = {}
+    for number, line in enumerate(line.strip() for line in lines if " the device handle " not in line):
+        cells = [cell.strip().strip("[]") for cell in line.split(",")]
+        if len(cells) != len(names) or not _is_row(line) or (len(names) == 1 and len(line.split()) > 3):
+            if 1 < len(cells) < len(names) and _is_row(line.rstrip(",")):
+                table.gap = "a row of nvidia-smi's CSV is cut off"
+            break
+        said = dict(zip(names, cells, strict=True))
+        table.driver = said.get("driver_version", "")
+        index = int(said["index"]) if re.fullmatch("[0-9]{1,3}", said.get("index", "")) else None
+        pci = pci_address(said.get("pci.bus_id") or said.get("gpu_bus_id", ""))
+        name = next((said[key] for key in ("uuid", "gpu_uuid") if said.get(key, "").startswith("GPU-")), "")
+        unnamed = number if len(lines) <= _MOST_UNNAMED or "timestamp" not in names else 0
+        row = rows.setdefault(index if index is not None else pci or name or unnamed, Row(index, pci))
+        for (path, unit), cell in zip(paths, cells, strict=True):
+            for place, value in _readings(path, unit, cell):
+                row.readings[place] = max(row.readings.get(place, value), value, key=_badness)
+    table.rows = list(rows.values())
+    _assume_widest(table.rows)
+    return table
+
+
+def _path(name: str) -> tuple[str, str]:
+    for pattern, (path, unit) in _COLUMNS.items():
+        if match := re.fullmatch(pattern, name):
+            return match.expand(path), unit
+    return f"other/{name}", ""
+
+
+def _readings(path: str, unit: str, cell: str) -> Iterator[tuple[str, str]]:
+    if path == "clocks_event_reasons/active" and re.fullmatch("0x[0-9A-Fa-f]{1,16}", cell):
+        for bit, name in _MASK.items():
+            yield f"clocks_event_reasons/{name}", "Active" if int(cell, 16) & bit else "Not Active"
+    elif unit == "flag":
+        yield path, {"0": "No", "1": "Yes"}.get(cell, cell)
+    elif cell == "ERR!" and not path.startswith("other/"):
+        yield path, codes.UNKNOWN_ERROR
+    else:
+        yield path, f"{cell}{unit}" if re.fullmatch("[0-9.]+", cell) else cell
+
+
+def _badness(value: str) -> tuple[bool, bool, int]:
+    """A link narrows at rest, so of its widths too the highest counts."""
+    number = re.match("[0-9]{1,20}", value)
+    return bool(failure(value)), value in ("Yes", "Active"), int(number[0]) if number else -1
+
+
+def _assume_widest(rows: list[Row]) -> None:
+    """Without a column for the highest width, the GPUs are still compared with each other."""
+    now, most = "pci/link/link_width/current", "pci/link/link_width/max"
+    if widths := [row.readings[now] for row in rows if row.readings.get(now, "").endswith("x")]:
+        for row in rows:
+            row.readings.setdefault(most, max(widths, key=_badness))
