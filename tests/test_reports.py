@@ -22,6 +22,14 @@ def test_verdicts_json_follows_its_published_schema(demo):
     jsonschema.validate(demo.record, json.loads((CHECKOUT / "docs/verdicts.schema.json").read_text()))
 
 
+def test_the_closing_lines_say_what_stood_in_for_what(operator):
+    run = operator.run("--nodes=sim:g5.xlarge:2", "--sim-fault=sim-[0001-0002]=bare")
+
+    (line,) = (line for line in run.output.splitlines() if line.startswith("Built-in tests stood in"))
+    assert "gpu_load for dcgm (2 nodes)" in line and "host_load for stress-ng (2 nodes)" in line
+    assert "the built-in gpu_load stood in" in (run.folder / "report.html").read_text()
+
+
 def test_junit_files(demo):
     (tests,), (nodes,) = (JUnitXml.fromfile(demo.folder / name) for name in ("junit.xml", "junit-nodes.xml"))
 
@@ -125,3 +133,15 @@ def test_a_large_run_drops_rows_but_keeps_true_counts(operator):
     page = (run.folder / "report.html").read_text()
     assert "395 Errors" in page and "5 Passed" in page
     assert page.count("col-testId&#34;") + page.count("col-testId\\&#34;") <= 301
+    (suite,) = JUnitXml.fromfile(run.folder / "junit.xml")
+    assert (suite.tests, suite.errors, len(list(suite))) == (400, 395, 400)
+    assert "5 passed, 395 errors" in run.output
+
+
+def test_another_reporter_hears_every_phase_of_a_large_run(operator):
+    check = 'import pytest\n@pytest.mark.parametrize("n", range(301))\ndef test_a(node, n): pass'
+    operator.write("conftest.py", 'def pytest_runtest_logreport(report): print("heard", report.when)')
+
+    run = operator.run("--nodes=sim:g5.xlarge:1", operator.write("test_site.py", check))
+
+    assert [run.output.count(f"heard {phase}") for phase in ("setup", "call", "teardown")] == [301] * 3

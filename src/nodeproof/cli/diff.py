@@ -26,9 +26,10 @@ _FIGURES = 60
 @click.argument("after", metavar="LATER_RUN", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print every change as JSON.")
 def diff(before: Path, after: Path, as_json: bool) -> int:
-    """Show what changed between two runs: verdicts, figures, versions and parts.
+    """Show what changed between two runs.
 
-    Give each run's folder. The exit status is 1 if a verdict or a figure got worse.
+    Give each run's folder. It compares verdicts, figures, versions and parts.
+    The exit status is 1 if a verdict or a figure got worse.
     """
     found = changes.between(_read(before), _read(after))
     if as_json:

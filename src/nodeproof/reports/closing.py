@@ -35,10 +35,8 @@ def show(record: Record, folder: Path, unreached: list[str], file: TextIO) -> No
         console.print(f"Could not stop the job on {fold(unreached)}; it will end at its own deadline.")
     for label, nodes in scope.retest(record):
         console.print(printable(f"{label}: {nodes}"))
-    for sentence in scope.stand_ins(record):
+    for sentence in filter(None, (scope.stand_ins(record), _not_tested(record))):
         console.print(sentence)
-    if untested := _not_tested(record):
-        console.print(untested)
     for caveat in digest.caveats(record):
         console.print(printable(caveat), style="bold yellow")
     tally = Text(", ").join(

@@ -103,11 +103,15 @@ def action(node: NodeRecord, finding: Finding, where: str) -> str:
         return f"Fix common cause {finding.cause} on {where}"
     if finding.verdict == Verdict.INCONCLUSIVE or (finding.kind == "setting" and finding.verdict.accepted):
         return _setup_action(finding, where)
+    cabled = part and part.kind in CABLED
     if finding.verdict == Verdict.REBOOT:
         if part and _is_missing(finding):
             return f"Reboot {where}, and reseat or replace {what} if it stays missing"
+        if cabled:
+            return f"Reboot {where}, and reseat or replace the cable at {what} if the fault stays"
+        if part and part.kind in ("fan", "power supply"):
+            return f"Inspect {what} in {where} and reboot it"
         return f"Reboot {where} to recover {what}" if part else f"Reboot {where}"
-    cabled = part and part.kind in CABLED
     if finding.verdict == Verdict.REPLACE:
         if cabled:
             return f"Reseat or replace the cable at {what} on {where}"
@@ -163,10 +167,18 @@ def _name(finding: Finding, part: Part | None) -> str:
     """Such as "GPU 3" or "card mlx5_3"."""
     if not part:
         return finding.component
+    if part.component == part.pci:
+        return f"the {_NOUNS.get(part.kind, part.kind or 'device')} at {part.pci}"
     noun = "" if part.kind in CABLED else _NOUNS.get(part.kind, part.kind)
     named = not noun or noun.split()[0].lower() in part.component.lower()
-    name = part.component if named else f"{noun} {part.component}".strip()
+    name = _with_port(part) if named else f"the {noun} {part.component}".strip()
     return f"{name} at {part.pci}" if _is_missing(finding) and part.pci not in name else name
+
+
+def _with_port(part: Part) -> str:
+    """A card's only port goes by the card's name."""
+    unsaid = part.kind in CABLED and part.index is not None and "port" not in part.component
+    return f"{part.component}, port {part.index}" if unsaid else part.component
 
 
 def _part_facts(finding: Finding, part: Part | None) -> Facts:
@@ -174,11 +186,14 @@ def _part_facts(finding: Finding, part: Part | None) -> Facts:
         return []
     networked = part.kind in (*CABLED, "card", "efa")
     return [
-        ("Missing part" if _is_missing(finding) else "Part", part.component),
+        ("Missing part" if _is_missing(finding) else "Part", _with_port(part)),
         ("Part model", part.model),
         ("Part serial", part.serial),
         ("Slot", part.slot),
         ("PCI address on like nodes" if _is_missing(finding) else "PCI address", part.pci),
         ("GUID" if networked else "UUID", part.uuid),
-        ("Other end", part.peer),
+        (
+            "Other end",
+            part.peer or ("not known: look up the GUID on the switches" if part.kind in CABLED and part.uuid else ""),
+        ),
     ]

@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from nodeproof.model.record import Gap, NodeRecord, Record
+from nodeproof.model.record import Gap, NodeRecord, Record, Threshold
 from nodeproof.model.text import counted, duration
 from nodeproof.model.verdict import Level, Verdict
 from nodeproof.reports import faults
 from nodeproof.reports.digest import fold
 from nodeproof.reports.faults import Facts
+from nodeproof.thresholds.keys import KEYS
 
 _PARTS = {
     "gpu": "GPU",
@@ -116,18 +117,17 @@ def skips(node: NodeRecord) -> list[Gap]:
     return [Gap(check, node.skipped.get(check) or "it does not apply") for check in skipped]
 
 
-def stand_ins(record: Record) -> list[str]:
-    """A sentence for each set of nodes on which built-in tests stood in for the same missing tools."""
-    nodes: dict[tuple[tuple[str, tuple[str, ...]], ...], list[str]] = defaultdict(list)
-    for node in record.nodes:
-        if node.stand_ins:
-            nodes[tuple(node.stand_ins.items())].append(node.name)
-    return [
-        f"Built-in tests stood in for tools that are missing on {counted(len(names), 'node')}: "
-        + "; ".join(f"{', '.join(checks)} for {tool}" for tool, checks in tools)
-        + "."
-        for tools, names in nodes.items()
-    ]
+def stand_ins(record: Record) -> str:
+    """One sentence on what stood in for which missing tool. The nodes' gaps say the same at more length."""
+    counts = Counter(pair for node in record.nodes for pair in node.stand_ins.items())
+    texts = (f"{', '.join(checks)} for {tool} ({counted(n, 'node')})" for (tool, checks), n in counts.items())
+    return f"Built-in tests stood in for missing tools: {'; '.join(texts)}." if counts else ""
+
+
+def limit(threshold: Threshold) -> str:
+    """Its value, with the unit."""
+    key = KEYS.get(threshold.key)
+    return f"{threshold.value.removesuffix('.0')} {key.unit if key else ''}".strip()
 
 
 def waivers(record: Record) -> list[tuple[str, str, str, str, bool]]:

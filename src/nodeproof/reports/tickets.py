@@ -1,20 +1,21 @@
 """`tickets/`: one for each node with a fault of its own, and one for each problem that nodes may share."""
 
 import re
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from nodeproof.model.finding import Finding
 from nodeproof.model.record import NodeRecord, Record
-from nodeproof.model.text import counted, one_line
+from nodeproof.model.text import counted
 from nodeproof.model.verdict import Verdict
 from nodeproof.reports import faults, markdown
 from nodeproof.reports.digest import fold
 from nodeproof.reports.faults import Facts, Faults
 from nodeproof.reports.folder import file_name, write_whole
 
-_TITLE = 140
+_TITLE = 110
 _EXAMPLES = 8
 _CARD = "firmware|ofed|mlx|rdma"
 _VERSIONS = {
@@ -115,8 +116,8 @@ def _subject(finding: Finding) -> str:
 
 def _own(record: Record, described: Faults, node: NodeRecord, found: list[Finding], shared: list[Ticket]) -> Ticket:
     part = faults.part_of(node, found[0])
-    serial = f" (part serial {part.serial})" if part and part.serial else ""
-    title = f"{faults.action(node, found[0], node.name)}{serial}: {one_line(found[0].message, _TITLE)}"
+    serial = f" (part serial {part.serial})" if part and part.serial not in part.component else ""
+    title = f"{faults.action(node, found[0], node.name)}{serial}: {_briefly(found[0].message)}"
     text = markdown.render(
         "ticket.md",
         record=record,
@@ -135,7 +136,7 @@ def _shared(record: Record, described: Faults, number: int, seen: _Seen) -> Tick
     where = first.name if len(nodes) == 1 else counted(len(nodes), "node")
     cause = next((cause for cause in record.causes if cause.id == finding.cause), None)
     step = f"Fix common cause {cause.id} on {where}" if cause else faults.action(first, finding, where)
-    title = f"{step}: {one_line(cause.message if cause else finding.message, _TITLE)}"
+    title = f"{step}: {_briefly(cause.message if cause else finding.message)}"
     alike: dict[str, _Seen] = defaultdict(list)
     for node, one in seen:
         alike[one.text].append((node, one))
@@ -153,6 +154,10 @@ def _shared(record: Record, described: Faults, number: int, seen: _Seen) -> Tick
         condemned=[name for name, node in nodes.items() if node.verdict.condemns],
     )
     return Ticket(f"tickets/setup/{number}-{file_name(_subject(finding))}.md", title, tuple(nodes), text)
+
+
+def _briefly(message: str) -> str:
+    return textwrap.shorten(message, _TITLE, placeholder="...")
 
 
 def _versions(node: NodeRecord, found: list[Finding]) -> Facts:
