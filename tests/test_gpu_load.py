@@ -215,3 +215,13 @@ def test_the_benchmark_runs(tmp_path):
 
     assert "| gpu.power | 696.0 W | 700 (99%) | - | - |" in done.stdout
     assert "MISSED: GPU 1: gpu.memory_read is under 90% of its rating" in done.stdout
+
+
+def test_where_mig_is_allowed_it_is_listed_as_not_tested(operator):
+    site = operator.write("site.toml", "[defaults]\ngpu.mig = true\n")
+    fleet = ["--nodes=sim:hgx-h100:1", "--sim-fault=sim-0001=mig-enabled", "--thresholds", site]
+
+    node = operator.run(*fleet, "-k", "gpu_load or test_dcgm_diagnostic").nodes["sim-0001"]
+
+    assert node["checks"]["gpu_load"] == "skipped"
+    assert any("MIG is on" in gap["reason"] for gap in node["untested"])

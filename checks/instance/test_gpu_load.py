@@ -50,7 +50,7 @@ def test_gpu_load(gpu_load: GpuLoad, thresholds: Thresholds, findings: Findings)
         gpu.low-power (monitor): A GPU drew little power in the burn. Check its clocks and its power supply.
         gpu-load.* (inconclusive): The test could not run, or proved nothing. The message gives the cause and the fix.
     """
-    gives_right_results(gpu_load, findings)
+    gives_right_results(gpu_load, thresholds, findings)
     is_fast_enough(gpu_load, thresholds, findings)
     for gpu in gpu_load.gpus:
         for name, figure in gpu.figures.items():
@@ -65,14 +65,16 @@ def test_gpu_load_deep(gpu_load_deep: GpuLoad, thresholds: Thresholds, findings:
     Thresholds: `load.deep_seconds`, and those of `gpu_load`
     Run against: a stand-in library over real SSH, simulation; only the device code has run on a real GPU
     """
-    gives_right_results(gpu_load_deep, findings)
+    gives_right_results(gpu_load_deep, thresholds, findings)
     is_fast_enough(gpu_load_deep, thresholds, findings)
 
 
-def gives_right_results(load: GpuLoad, findings: Findings) -> None:
+def gives_right_results(load: GpuLoad, thresholds: Thresholds, findings: Findings) -> None:
     findings.examined(*(gpu.part for gpu in load.gpus if gpu.examined))
     for problem in load.problems:
-        findings.add(**vars(problem))
+        # Where the site allows MIG, the test lacks what it needs, and DCGM's result stands if there is one.
+        allowed = problem.code == "gpu-load.mig" and thresholds.gpu.mig
+        findings.add(**vars(problem) | ({"code": "missing.whole-gpu"} if allowed else {}))
 
 
 def is_fast_enough(load: GpuLoad, thresholds: Thresholds, findings: Findings) -> None:

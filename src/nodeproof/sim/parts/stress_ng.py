@@ -11,7 +11,7 @@ MISSING = fault("stress-ng-missing", "stress-ng is not installed", "inconclusive
 MISSING_PROGRAMS[MISSING] = "stress-ng"
 VENDOR_PROGRAMS.add("stress-ng")
 
-_RATES = {"cpu": 250_000, "vm": 9_000_000, "hdd": 9_000, "fork": 6_000, "switch": 1_200_000}
+_RATES = {"cpu": 250_000, "vm": 180_000, "hdd": 9_000, "fork": 6_000, "switch": 1_200_000}
 
 
 @answers("stress-ng")

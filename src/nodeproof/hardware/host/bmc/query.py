@@ -8,7 +8,7 @@ from nodeproof.hardware.base import Host, Program, Tool, completed, sections, un
 from nodeproof.hardware.host.bmc import log
 from nodeproof.hardware.host.bmc.meanings import KINDS, Meaning, meaning
 from nodeproof.model.command import Command, Result
-from nodeproof.model.part import Part
+from nodeproof.model.part import Part, PartKind
 from nodeproof.model.text import one_line
 from nodeproof.model.verdict import Verdict
 
@@ -149,7 +149,9 @@ def _unread(parts: dict[str, str], has_sensors: bool) -> list[str]:
 
 
 def _part(kind: str, name: str, meant: Meaning) -> Part:
-    return Part(name, kind="power supply" if meant.code == "bmc.power-supply" else KINDS.get(kind, ""), slot=name)
+    """A leak's sensor is not the part that leaks."""
+    kinds: dict[str, PartKind] = {"bmc.power-supply": "power supply", "bmc.leak": ""}
+    return Part(name, kind=kinds.get(meant.code, KINDS.get(kind, "")))
 
 
 def _live(text: str) -> Iterator[BmcFault]:
