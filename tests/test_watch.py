@@ -1,19 +1,25 @@
 """`nodeproof watch` on nodes behind real SSH servers."""
 
+import contextlib
 import http.server
 import json
+import os
+import shutil
 import signal
+import sqlite3
 import subprocess
 import threading
 import time
 import urllib.request
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from bed import dcgm
 from bed.fleet import XID_79
 from bed.rdma import add_card
 from bed.sshd import free_port, require, wait_until
-from running import CHECKOUT
+from running import BIN, CHECKOUT, Run
 
 from nodeproof.hardware.kernel import follow
 from nodeproof.model.command import Result
@@ -46,13 +52,19 @@ class Watch:
     def events(self):
         return [json.loads(line) for line in self.file.read_text().splitlines()] if self.file.exists() else []
 
+    def text(self):
+        """The metrics, if there are any just now."""
+        with contextlib.suppress(FileNotFoundError):
+            return self.metrics.read_text()
+        return ""
+
     def await_events(self, count):
         wait_until(lambda: len(self.events) >= count)
         return self.events[count - 1]
 
     def await_pass(self, node):
         def judged():
-            lines = self.metrics.read_text().splitlines() if self.metrics.exists() else []
+            lines = self.text().splitlines()
             times = [
                 line.split()[1]
                 for line in lines
@@ -149,6 +161,139 @@ def test_baselines_outlast_a_restart_and_neither_a_reset_nor_a_reboot_is_a_fault
     count(node, "link_downed", 9)
     fleet.repair("n1")
     assert gist(watch.once()) == [("n1", "IbLinkStateWatch", "cleared", "healthy")]
+
+
+def plant_known_faults(fleet, operator):
+    """What the release 8da51f4 watched when it wrote `watch-8da51f4.sql`. Gives the options for the same checks."""
+    node = with_infiniband(fleet, "n1")
+    fleet.site.write_text(fleet.site.read_text().replace("gpu.count = 2", "gpu.count = 4"))
+    node.write("nvml", "4 0 0\n")
+    node.write("readings", "pending 1\nrows 1\nwidth 8\n")
+    node.write("sys/class/infiniband/mlx5_1/ports/1/state", "1: DOWN\n")
+    for at, line in enumerate([MLX5[0], MLX5[2], XID_79]):
+        node.log(line, 100 + at)
+    fleet.add("lost")
+    fleet.bed.start()
+    fleet.bed.nodes["lost"].stop()
+    node.write("boot_id", "00000000-0000-4000-8000-000000000001\n")
+    checks = (
+        "def test_fans(node, findings):\n    findings.add('monitor', 'fan 3 turns at 900 rpm', component='fan 3')\n"
+    )
+    checks += "def test_bmc_log(node):\n    node.run('no-such-tool')\n"
+    return ["--checks", operator.write("site/test_site.py", checks).parent]
+
+
+def test_a_fault_that_an_earlier_release_knew_gives_no_second_event(fleet, watch, operator):
+    options = plant_known_faults(fleet, operator)
+    (state := operator.folder / "reports/watch").mkdir(parents=True)
+    with closing(sqlite3.connect(state / "watch.sqlite")) as database:
+        database.executescript(Path(__file__).with_name("watch-8da51f4.sql").read_text())
+        known = [fault for (faults,) in database.execute("SELECT faults FROM faults") for fault in json.loads(faults)]
+    assert len(known) >= 8
+
+    assert gist(watch.once(*options)) == []
+
+    assert watch.metrics.read_text().count("nodeproof_fault{") >= len(known) - 1
+    fleet.bed.nodes["n1"].write("readings", "rows 1\nwidth 8\n")
+    [event] = watch.once(*options)
+    assert (event["check"], event["state"], event["id"].rpartition("-")[2]) == (
+        "row_remapping",
+        "cleared",
+        str(len(known) + 1),
+    )
+
+
+def test_a_node_that_had_a_gpu_is_not_cleared_as_a_cpu_node(fleet, watch):
+    fleet.site.write_text("[defaults]\nhost.disk_used = 100\n")
+    for name in ("faulty", "quiet"):
+        node = fleet.add(name)
+        node.write("nvml", "1 0 0\n")
+        for file, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
+            node.write(f"sys/bus/pci/devices/0000:51:00.0/{file}", f"{value}\n")
+    fleet.bed.nodes["faulty"].log(XID_79.replace("52:00", "51:00"))
+    fleet.bed.start()
+    assert gist(watch.once()) == [("faulty", "GpuXidWatch", "started", "reboot")]
+
+    for name, node in fleet.bed.nodes.items():
+        shutil.rmtree(node.home / "sys/bus/pci/devices/0000:51:00.0")
+        node.write("nvml", "0 0 0\n")
+        fleet.repair(name)
+
+    assert [(event["node"], event["code"], event["state"]) for event in watch.once()] == [
+        ("faulty", "gpu.vanished", "started"),
+        ("quiet", "gpu.vanished", "started"),
+    ]
+    assert (watch.once(), watch.last.status) == ([], 1)
+
+
+def test_a_fault_stands_while_its_check_skips_or_the_log_wraps(fleet, watch, operator):
+    node = fleet.add("n1")
+    node.write("psu", "bad")
+    check = (
+        "import pytest, time\ndef test_psu(node, findings):\n"
+        "    state = node.run(f'cat $HOME/psu # {time.time()}').stdout\n"
+        "    if state == 'unknown':\n        pytest.skip('no reading')\n"
+        "    if state == 'bad':\n        findings.add('replace', f'it failed by {time.time()}', component='PSU 1')\n"
+    )
+    fleet.fault("n1")
+    fleet.bed.start()
+    watch.start("--interval=0.2", "--checks", operator.write("site/test_psu.py", check).parent)
+    watch.await_events(2)
+
+    node.write("psu", "unknown")
+    node.write("kmsg", "6,900,900000000,-;a later line\n")
+    for _ in range(2):
+        watch.await_pass("n1")
+    assert len(watch.events) == 2
+    assert 'nodeproof_node_verdict{node="n1",verdict="replace"} 1' in watch.metrics.read_text()
+
+    node.write("psu", "good")
+    assert gist([watch.await_events(3)]) == [("n1", "SiteWatch", "cleared", "healthy")]
+    assert watch.events[-1]["nodeVerdict"] == "reboot"
+
+
+def test_a_full_disk_hides_no_fault_and_loses_no_event(fleet, watch, operator):
+    fleet.add("n1")
+    fleet.bed.start()
+    (disk := operator.folder / "disk").mkdir()
+    arguments = ["--nodes=n1", *fleet.options, "--events", watch.file, "--interval=0.2", f"--state-dir={disk}"]
+    mounted = 'mount -t tmpfs -o size=1m none "$0" && exec "$@"'
+    command = [BIN / "nodeproof", "watch", *arguments, "--metrics-file", disk / "metrics"]
+    operator.started.append(
+        watching := Run(
+            ["unshare", "-rm" if os.getuid() else "-m", "sh", "-c", mounted, disk, *command], operator.folder
+        )
+    )
+    inside = Path(f"/proc/{watching.process.pid}/root{disk}")
+    watch.metrics = inside / "metrics"
+    watch.await_pass("n1")
+
+    with contextlib.suppress(OSError), (inside / "filler").open("ab", buffering=0) as filler:
+        while filler.write(bytes(4096)):
+            continue
+    fleet.fault("n1")
+    wait_until(lambda: 'nodeproof_node_verdict{node="n1",verdict="reboot"} 1' in watch.text())
+    wait_until(lambda: 'nodeproof_undelivered_events{output="events"} 1' in watch.text())
+
+    (inside / "filler").unlink()
+    assert gist([watch.await_events(1)]) == [("n1", "GpuXidWatch", "started", "reboot")]
+
+
+@pytest.mark.parametrize("damage", ["page", "value"])
+def test_a_damaged_state_is_named(operator, damage):
+    (state := operator.folder / "state").mkdir()
+    with closing(sqlite3.connect(state / "watch.sqlite", isolation_level=None)) as database:
+        database.executescript(Path(__file__).with_name("watch-8da51f4.sql").read_text())
+        [(page,)] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'baseline'")
+        if damage == "value":
+            database.execute("UPDATE log SET result = x'00ff', node = ?", [os.uname().nodename])
+    if damage == "page":
+        with (state / "watch.sqlite").open("r+b") as file:
+            os.pwrite(file.fileno(), b"\xff" * 4096, 4096 * (page - 1))
+
+    done = operator.command("nodeproof", "watch", "--nodes=local", "--once", f"--state-dir={state}")
+
+    assert (done.status, "watch.sqlite is damaged" in done.output, "Traceback" in done.output) == (4, True, False)
 
 
 def test_the_window_slides(tmp_path):
@@ -289,6 +434,29 @@ def test_recover_marks_a_kubernetes_node_and_keeps_its_heartbeat(fleet, watch, k
     kube.set_status("n1", conditions=[{"type": "NodeAnomaly", "lastHeartbeatTime": long_ago}])
     watch.once("--recover", "--with=kubernetes", "--policy=none", env=env)
     assert kube.conditions("n1")["NodeAnomaly"]["lastHeartbeatTime"] > long_ago
+
+
+def test_a_node_that_the_breaker_leaves_in_service_has_an_event_and_a_metric(fleet, watch, kube):
+    fleet.add("n1")
+    fleet.fault("n1")
+    fleet.bed.start()
+    kube.apply(CHECKOUT / "deploy/kubernetes/rbac.yaml")
+    kube.add_node("n1", boot_id=fleet.boot_id("n1"))
+    counted = json.dumps({"schema": 1, "counted": int(time.time())})
+    ledger = "/api/v1/namespaces/kube-system/configmaps/nodeproof-breaker"
+    kube.call("PATCH", ledger, {"data": {"other-1": counted, "other-2": counted}})
+    options, env = (
+        ["--recover", "--with=kubernetes", "--policy=none"],
+        {"KUBECONFIG": str(kube.kubeconfig_for("kube-system", "nodeproof"))},
+    )
+
+    reasons = [event["details"]["reason"] for event in watch.once(*options, env=env)]
+    assert (reasons, kube.taints("n1")) == (["XidHardwareFailure", "BreakerTripped"], {})
+    assert 'nodeproof_recovery_blocked{node="n1"} 1' in watch.text()
+
+    kube.call("PATCH", ledger, {"data": {"other-1": None, "other-2": None}})
+    assert [event["details"]["reason"] for event in watch.once(*options, env=env)] == ["BreakerCleared"]
+    assert 'nodeproof_recovery_blocked{node="n1"} 0' in watch.text()
 
 
 def test_the_shipped_unit_and_rules_are_accepted(tmp_path):

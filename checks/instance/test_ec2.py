@@ -4,7 +4,7 @@ import pytest
 
 import nodeproof
 from nodeproof import Findings
-from nodeproof.hardware.host.ec2 import EC2_STATUS, Ec2Status
+from nodeproof.hardware.host import EC2_STATUS, Ec2Status
 
 pytestmark = pytest.mark.ec2
 

@@ -6,6 +6,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }}: {{ $labels.check }} says {{ $labels.verdict }} ({{ $labels.component }})"
+      - alert: NodeproofRecoveryBlocked
+        expr: nodeproof_recovery_blocked == 1 or nodeproof_prolog_drain_blocked == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} is condemned, but still takes jobs: drain it by hand"
       - alert: NodeproofWorthWatching
         expr: nodeproof_fault{verdict="monitor"} == 1
         for: 10m

@@ -32,14 +32,18 @@ _ENDINGS = {"restored": "back in service", "gone": "it has left the cluster; tes
 @click.option("--execute", is_flag=True, help="Carry the plan out. Without it, nothing is changed.")
 @recovery_options.recovery_options
 @click.option(
-    "--max-age", type=click.IntRange(1), default=86400, metavar="SECONDS", help="Of a verdict. Default: 86400."
+    "--max-age",
+    type=click.IntRange(1),
+    default=86400,
+    metavar="SECONDS",
+    help="Refuse verdicts older than this. Default: 86400.",
 )
 @click.option("--maintenance", "paused", metavar="NODES", help="In place of RUN: mark and drain these nodes.")
 @click.option("--release", metavar="NODES", help="In place of RUN: take nodeproof's marks off them, with no check.")
 def recover(
     run: Path | None, execute: bool, max_age: int, paused: str | None, release: str | None, **given: Any
 ) -> int:
-    """Drain, reboot or replace the nodes that a run condemned, check them again, and return them to service."""
+    """Drain and repair a run's nodes with the verdict reboot or replace, test them, and return them to service."""
     if [run, paused, release].count(None) != 2:
         raise BadInput("give a run's folder, --maintenance or --release: one of them")
     if not given["backend"]:

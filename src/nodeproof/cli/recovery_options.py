@@ -11,22 +11,29 @@ from nodeproof.recovery.machine import Policy
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SECONDS = click.IntRange(0, 10**8)
+_SECONDS: dict[str, Any] = {"type": click.IntRange(0, 10**8), "metavar": "SECONDS"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--with": {"type": click.Choice(NAMES), "help": "What takes nodes out of service."},
-    "--policy": {"type": click.Choice(["automatic", "none"]), "help": "none only marks. Default: automatic."},
-    "--max-nodes": {"type": click.IntRange(1), "metavar": "N", "help": "The breaker's limit of nodes an hour."},
+    "--policy": {
+        "type": click.Choice(["automatic", "none"]),
+        "help": "none: mark the nodes, but do not drain or repair them. Default: automatic.",
+    },
+    "--max-nodes": {
+        "type": click.IntRange(1),
+        "metavar": "N",
+        "help": "The most nodes to take out of service in one hour. Default: 10% of the fleet, from 2 to 5.",
+    },
     "--platform": {
         "type": click.Choice(["plain", "hyperpod", "parallelcluster", "ec2"]),
-        "help": "What is under the scheduler. All but ec2 are found by themselves.",
+        "help": "What manages the machines. It is detected, except ec2.",
     },
-    "--cluster": {"metavar": "NAME", "help": "For --with hyperpod, if the run's --nodes did not name it."},
-    "--taint-key": {"metavar": "KEY", "help": "Of the Kubernetes label and taint. Default: nodeproof/node-anomaly."},
+    "--cluster": {"metavar": "NAME", "help": "The cluster for --with hyperpod, if the run's --nodes did not name it."},
+    "--taint-key": {"metavar": "KEY", "help": "The Kubernetes label and taint. Default: nodeproof/node-anomaly."},
     "--reboot-command": {"metavar": "CODE", "help": "Shell code that reboots the node $NODEPROOF_NODE."},
-    "--replace-command": {"metavar": "CODE", "help": "Shell code that replaces it."},
-    "--notice": {"type": _SECONDS, "metavar": "SECONDS", "help": "From the mark to the first eviction. Default: 0."},
-    "--drain-timeout": {"type": _SECONDS, "metavar": "SECONDS", "help": "The wait for work to leave. Default: 3600."},
-    "--repair-timeout": {"type": _SECONDS, "metavar": "SECONDS", "help": "The wait for a new boot. Default: 3600."},
+    "--replace-command": {"metavar": "CODE", "help": "Shell code that replaces the node $NODEPROOF_NODE."},
+    "--notice": {**_SECONDS, "help": "Wait this long between marking a node and evicting its pods. Default: 0."},
+    "--drain-timeout": {**_SECONDS, "help": "Wait this long for a node's jobs to leave. Default: 3600."},
+    "--repair-timeout": {**_SECONDS, "help": "Wait this long for a node to come back. Default: 3600."},
 }
 
 

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from nodeproof.cli import recovery_options
 from nodeproof.cli.launch import quietly
-from nodeproof.engine.manifest import BUILT_IN
-from nodeproof.engine.sampling import Watched
+from nodeproof.engine.manifest import BUILT_IN, Inherited
+from nodeproof.engine.sampling import Samples
 from nodeproof.engine.sources import Machines
 from nodeproof.inventory import spec
 from nodeproof.model import shipped
@@ -30,11 +30,12 @@ from nodeproof.plugin.arguments import Given, machines
 from nodeproof.plugin.start import Invocation
 from nodeproof.recovery import backends
 from nodeproof.sim import fleet
-from nodeproof.transport.base import Context
+from nodeproof.transport.base import Context, unique_id
+from nodeproof.transport.pods import options as pod_options
 from nodeproof.watch import outputs
-from nodeproof.watch.faults import verdict_of
-from nodeproof.watch.handover import Handover, Terms
+from nodeproof.watch.handover import Handover, RecoverySettings
 from nodeproof.watch.metrics import Metrics
+from nodeproof.watch.state import NodeState
 from nodeproof.watch.store import Store
 from nodeproof.watch.watcher import Watcher
 
@@ -50,25 +51,38 @@ class _Checks:
     thresholds: Path | None
     instance_type: str | None
 
-    def judge(self, targets: Sequence[Target], source: Watched) -> Record:
+    def judge(self, nodes: Sequence[NodeState], source: Samples) -> Record:
         options = {"--thresholds": self.thresholds, "--instance-type": self.instance_type}
         arguments = ["--nodes=watched", "--level=passive", *(f"{o}={value}" for o, value in options.items() if value)]
-        paths = list(map(str, self.site))
-        invocation = Invocation(Given(list(targets), source), [str(shipped.CHECKS)], paths, unsaved=True)
+        inventories = Inherited(attempts={node.target.name: (node.inventory,) for node in nodes if node.inventory})
+        given = Given([node.target for node in nodes], source, inherited=inventories)
+        invocation = Invocation(given, [str(shipped.CHECKS)], list(map(str, self.site)), unsaved=True, own_signals=True)
         try:
             return quietly(arguments, invocation)
         finally:
             gc.collect()  # A pytest session is one great cycle of references.
 
 
+def _pod_options(command: recovery_options.Function) -> recovery_options.Function:
+    for option, settings in reversed(pod_options.OPTIONS.items()):
+        command = click.option(option, **settings)(command)
+    return command
+
+
 @click.command()
 @click.option("--nodes", required=True, metavar="SPEC", help="local, or any real nodes that `nodeproof run` takes.")
-@click.option("--interval", type=click.FloatRange(0.01, 86400), default=120, metavar="SECONDS", help="Default: 120.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.01, 86400),
+    default=120,
+    metavar="SECONDS",
+    help="Between polls. Default: 120.",
+)
 @click.option("--once", is_flag=True, help="Make one pass. Exit with 1 unless every node is accepted.")
 @click.option("--state-dir", type=_FILE, default="reports/watch", metavar="DIR", help="Default: reports/watch.")
-@click.option("--events", type=click.Path(path_type=Path), metavar="FILE", help="In place of standard output.")
+@click.option("--events", type=click.Path(path_type=Path), metavar="FILE", help="Write events to this file.")
 @click.option("--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1.")
-@click.option("--metrics-file", type=_FILE, metavar="FILE", help="Write them for the textfile collector.")
+@click.option("--metrics-file", type=_FILE, metavar="FILE", help="Write metrics for the textfile collector.")
 @click.option("--webhook", envvar="NODEPROOF_WEBHOOK", metavar="URL", help="POST each event. Or: $NODEPROOF_WEBHOOK.")
 @click.option("--cloudwatch", metavar="GROUP", help="Send events to this log group, in a stream for each node.")
 @click.option("--checks", type=_FILE, multiple=True, metavar="DIR", help="A site's checks, as well. Repeatable.")
@@ -76,7 +90,8 @@ class _Checks:
 @click.option("--instance-type", metavar="TYPE", help="The hardware profile, for nodes that cannot tell it.")
 @click.option("--ssh-config", metavar="FILE", help="As ssh -F.")
 @click.option("--ssh-user", metavar="USER", help="As ssh -l.")
-@click.option("--recover", is_flag=True, help="Hand condemned nodes to `nodeproof recover`, with the options below.")
+@_pod_options
+@click.option("--recover", is_flag=True, help="Recover nodes whose verdict is reboot or replace. Needs --with.")
 @recovery_options.recovery_options
 def watch(nodes: str, interval: float, once: bool, state_dir: Path, **given: Any) -> int:
     """Repeat the passive checks and follow the kernel log, with an event when a fault starts, worsens or clears."""
@@ -84,14 +99,16 @@ def watch(nodes: str, interval: float, once: bool, state_dir: Path, **given: Any
         raise BadInput("--recover needs --with, and recovery's options need --recover")
     if not interval > 0:
         raise BadInput(f"--interval takes a number of seconds, not {interval}")
-    targets, notice = _targets(nodes), _notices()
-    source = machines(given["ssh_config"], given["ssh_user"], targets, Path.cwd())
+    pods, targets, notice = pod_options.read({"nodes": nodes, **given}), _targets(nodes), _notices()
+    source = Machines(pods=pods) if pods else machines(given["ssh_config"], given["ssh_user"], targets, Path.cwd())
     checks = _Checks(given["checks"], given["thresholds"], given["instance_type"])
-    checks.judge(targets[:1], Watched({targets[0].name: {}}, frozenset({"nothing"})))  # Refuses bad checks at once.
+    checks.judge(
+        [NodeState(targets[0], {}, None)], Samples({}, {}, frozenset({"nothing"}))
+    )  # Refuses bad checks at once.
     chosen = [outputs.to_file(given["events"])]
     chosen += [outputs.to_webhook(given["webhook"])] if given["webhook"] else []
     chosen += [outputs.to_cloudwatch(given["cloudwatch"])] if given["cloudwatch"] else []
-    store, context = Store(state_dir), Context("watch", patience=_PATIENCE_SECONDS)
+    store, context = Store(state_dir), Context(unique_id("watch"), patience=_PATIENCE_SECONDS)
     handover = _handover(state_dir, nodes, source, checks, given, notice) if given["recover"] else None
     with contextlib.ExitStack() as stack:
         watcher = Watcher(stack.enter_context(source.open(context, 1)), store, checks.judge, notice, follows=not once)
@@ -99,14 +116,19 @@ def watch(nodes: str, interval: float, once: bool, state_dir: Path, **given: Any
         stack.callback(context.halt.set)
         if handover:
             stack.callback(handover.close)
-        couriers = [outputs.Courier(store, output, notice) for output in chosen]
-        metrics = Metrics(lambda: watcher.nodes, lambda: {one.name: store.backlog(one.name) for one in couriers})
+            handover.on_end = watcher.interrupt
+        senders = [outputs.Sender(store, output, notice) for output in chosen]
+
+        def backlogs() -> dict[str, int]:
+            return {sender.name: store.backlog(sender.name) + watcher.unstored_events for sender in senders}
+
+        metrics = Metrics(lambda: watcher.nodes, backlogs)
         if given["metrics"]:
             metrics.serve(given["metrics"])
 
         def publish() -> None:
-            for courier in couriers:
-                courier.wake()
+            for sender in senders:
+                sender.wake()
             if given["metrics_file"]:
                 metrics.write(given["metrics_file"])
 
@@ -119,14 +141,17 @@ def watch(nodes: str, interval: float, once: bool, state_dir: Path, **given: Any
         if not once:
             notice(f"watching {counted(len(targets), 'node')}, every {interval:g} s")
         _loop(watcher, nodes, None if once else interval, stop, publish, handover, notice)
-        deadline = time.monotonic() + (3 if stop.is_set() else 60)
-        for courier in couriers:
-            courier.flush(deadline)
-        publish()
         if handover and not stop.is_set():
+            publish()
             handover.update(watcher.nodes)
             handover.wait(stop)
-        accepted = all(node.judged and verdict_of(node.faults).accepted for node in watcher.nodes.values())
+            watcher.set_blocked(handover.blocked(watcher.nodes))
+        deadline = time.monotonic() + (3 if stop.is_set() else 60)
+        for sender in senders:
+            sender.flush(deadline)
+        with contextlib.suppress(OSError):
+            publish()
+        accepted = all(node.verdict.accepted for node in watcher.nodes.values())
     return 2 if stop.is_set() else int(not accepted)
 
 
@@ -150,6 +175,9 @@ def _loop(
             if judged:
                 publish()
             if handover and interval:
+                if news := handover.blocked(watcher.nodes):
+                    watcher.set_blocked(news)
+                    publish()
                 handover.update(watcher.nodes)
             if listing and listing.done():
                 done, listing = listing, None
@@ -175,13 +203,13 @@ def _handover(
     state_dir: Path, nodes: str, source: Machines, checks: _Checks, given: dict[str, Any], notice: Callable[[str], None]
 ) -> Handover:
     options = {"nodes": nodes, "ssh_config": source.ssh_config, "ssh_user": source.ssh_user}
-    terms = Terms(
+    settings = RecoverySettings(
         recovery_options.arguments(given),
-        options | {"instance_type": checks.instance_type},
+        options | {name: given[name] for name in ("instance_type", *pod_options.NAMES)},
         checks.thresholds,
         [f"{BUILT_IN}checks", *map(str, checks.site)],
     )
-    return Handover(state_dir / "runs", terms, backends.connect(recovery_options.choice(given), nodes), notice)
+    return Handover(state_dir / "runs", settings, backends.connect(recovery_options.choice(given), nodes), notice)
 
 
 def _notices() -> Callable[[str], None]:

@@ -1,12 +1,14 @@
-"""The watch's last readings, as a source of evidence."""
+"""Nodes that are read again and again, as a source of evidence. A run of the checks judges their latest samples."""
 
 import contextlib
 import dataclasses
 import functools
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -15,14 +17,19 @@ from nodeproof.hardware.base import AFTER_LOAD, Tool
 from nodeproof.model.command import Command, Result, failed
 from nodeproof.transport.base import Context
 
-EARLIER = "@earlier"
+if TYPE_CHECKING:
+    from nodeproof.engine.sampler import Sampler
+
+STRAGGLER_SECONDS = 2.0
+"""Once no node has answered for this long, those that have are judged without the rest."""
+_EARLIER = "@earlier"
 
 HasMarker = Callable[[str], object]
 
 
 def selects(source: Source, in_level: bool, tools: Sequence[Tool[Any]], has_marker: HasMarker) -> bool:
     """Whether a run over this source includes a check."""
-    if not isinstance(source, Watched):
+    if not isinstance(source, Samples):
         return in_level and not has_marker("followed")
     wanted = not source.only or any(tool.evidence_key in source.only for tool in tools)
     return wanted and bool(in_level or has_marker("windowed"))
@@ -32,36 +39,76 @@ def substitute(source: Source, has_marker: HasMarker) -> Callable[[Tool[Any]], T
     """A check of what changed under load compares an earlier sample with the latest one instead."""
 
     def earlier(tool: Tool[Any]) -> Tool[Any]:
-        return dataclasses.replace(tool, key=tool.evidence_key + EARLIER) if tool.when == "read" else tool
+        return dataclasses.replace(tool, key=tool.evidence_key + _EARLIER) if tool.when == "read" else tool
 
-    return earlier if isinstance(source, Watched) and has_marker("windowed") else None
+    return earlier if isinstance(source, Samples) and has_marker("windowed") else None
 
 
-@dataclass(frozen=True)
-class Watched:
-    """The last readings of nodes that `watch` reads for itself. It notes what the checks ask for, to read that next."""
+class Samples:
+    """For one run. What the checks ask of a node is sampled from then on. The first time, it is read at once."""
 
-    readings: dict[str, dict[str, Result]]
-    only: frozenset[str]
-    """The keys of the tools whose checks are to run. Empty for all checks."""
-    asked: dict[str, dict[str, Command]] = field(default_factory=lambda: defaultdict(dict))
-    windowed: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The keys of which an earlier reading was wanted too."""
-    unanswered: set[str] = field(default_factory=set)
-    """The nodes of which something was asked that had not been read."""
+    def __init__(
+        self,
+        samplers: Mapping[str, "Sampler"],
+        earlier: Mapping[str, Mapping[str, Result]],
+        only: frozenset[str] = frozenset(),
+    ) -> None:
+        """`only` has the keys of the probes whose checks are to run, and is empty for all checks."""
+        self._samplers, self._earlier, self.only = samplers, earlier, only
+        self.latest = {name: sampler.results for name, sampler in samplers.items()}
+        self.asked: dict[str, set[str]] = defaultdict(set)
+        self.compared: dict[str, set[str]] = defaultdict(set)
+        """The keys of which an earlier sample was wanted too."""
+        self.late: set[str] = set()
+        """The nodes that the run went on without. Their samplers report when they have caught up."""
+        self._last_answer = 0.0
+        self._waits = True
 
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:
-        yield lambda target: Answering(functools.partial(self._answer, target.name))
+        def connect(name: str) -> _Sampled:
+            return _Sampled(functools.partial(self._answer, name), functools.partial(self._prepare, name))
+
+        yield lambda target: connect(target.name)
+
+    def _prepare(self, node: str, commands: Sequence[Command]) -> None:
+        wanted = {_key(command): replace(command, key=_key(command)) for command in commands}
+        self.asked[node] |= wanted.keys()
+        sampler = self._samplers.get(node)
+        if sampler is None or node in self.late or not (reading := sampler.add(wanted.values())):
+            return
+        asked_at = time.monotonic()
+        while self._waits and not wait([reading], 0.1).done:
+            if time.monotonic() > max(asked_at, self._last_answer) + STRAGGLER_SECONDS:
+                self._waits = False
+        if reading.done() and (results := reading.result()):
+            self._last_answer = time.monotonic()
+            self.latest[node] = results
+        else:
+            self.late.add(node)
+            reading.add_done_callback(lambda _: sampler.report())
 
     def _answer(self, node: str, command: Command) -> Result:
-        key, results = command.key.removesuffix(AFTER_LOAD).removesuffix(EARLIER), self.readings[node]
-        self.asked[node][key] = replace(command, key=key)
-        if command.key.endswith(EARLIER):
-            self.windowed[node].add(key)
-        if found := results.get(command.key) or results.get(key):
+        key = _key(command)
+        if command.key.endswith(_EARLIER):
+            self.compared[node].add(key)
+            if found := self._earlier.get(node, {}).get(key):
+                return found
+        if found := self.latest.get(node, {}).get(key):
             return found
         if command.follows:
             return Result(exit_code=0)
-        self.unanswered.add(node)
-        return failed("not-run", f"{command.tool} was not run: watch needs a check's commands to stay the same")
+        return failed("not-run", f"{command.tool} was not run: in watch, a slow command must stay the same")
+
+
+@dataclass(frozen=True)
+class _Sampled(Answering):
+    prepare: Callable[[Sequence[Command]], None]
+
+    def read(self, commands: Sequence[Command]) -> Iterator[Result]:
+        self.prepare(commands)
+        return super().read(commands)
+
+
+def _key(command: Command) -> str:
+    return command.key.removesuffix(AFTER_LOAD).removesuffix(_EARLIER)

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import msgspec
 
+from nodeproof.model.finding import Finding
+from nodeproof.model.verdict import Verdict
 from nodeproof.recovery.backend import Backend, Member, Survey
 
+CODE = "recovery.breaker"
 WINDOW = 3600
 _ATTEMPTS = 4
 _REFUSALS = "breaker.json"
@@ -17,6 +20,12 @@ _REFUSALS = "breaker.json"
 
 class Tripped(Exception):
     """The message says by how much."""
+
+
+def finding(reason: str) -> Finding:
+    """For the event of a condemned node that the breaker has refused."""
+    message = f"it is condemned, but stays in service, as the breaker has tripped: {reason}; drain it by hand"
+    return Finding(check="recovery", verdict=Verdict.INCONCLUSIVE, code=CODE, message=message)
 
 
 def write_refusals(run: Path, refusals: dict[str, str]) -> None:

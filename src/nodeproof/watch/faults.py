@@ -2,23 +2,25 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nodeproof.fleet.carry_over import still_stands
 from nodeproof.model.finding import Finding
 from nodeproof.model.record import NodeRecord
 from nodeproof.model.verdict import Verdict, worst
+from nodeproof.recovery import breaker
+from nodeproof.recovery.events import State
 
-UNREADABLE = "reachable"
-"""The check that stands for all others on a node that does not answer."""
-
-State = Literal["started", "worsened", "changed", "cleared"]
+UNREADABLE = "node.unreachable|"
+"""The key of the fault that stands for all checks on a node that does not answer."""
+BLOCKED = f"{breaker.CODE}|"
+"""The key of the fault that a condemned node has for as long as the breaker leaves it in service."""
 
 _MOST_CHANGES = 6
-_FIGURES = re.compile(r"(\bS?Xid \d+)|\d+(?:\.\d+)?(?: (?:s|min|h|days)\b)?|s\b")
 
 
 class Fault(Struct, frozen=True):
@@ -28,14 +30,18 @@ class Fault(Struct, frozen=True):
 
 
 Faults = dict[str, Fault]
+"""By `key_of` their findings. One that was stored with no code keeps its old key until a check repeats it."""
 
 
 class Change(NamedTuple):
     state: State
-    key: str
     finding: Finding
-    evidence: tuple[str, ...]
+    evidence: tuple[str, ...] = ()
     """The lines that no earlier change of this fault has had."""
+
+
+def key_of(finding: Finding) -> str:
+    return f"{finding.code}|{finding.component}"
 
 
 def verdict_of(faults: Mapping[str, Fault]) -> Verdict:
@@ -43,50 +49,77 @@ def verdict_of(faults: Mapping[str, Fault]) -> Verdict:
 
 
 def update(before: Faults, node: NodeRecord, *, whole: bool) -> tuple[Faults, list[Change]]:
-    """`whole` if every check was selected. A fault clears only on the word of a check that could see it."""
-    found = _found(node)
+    """`whole` if every check was selected. A fault clears only on the word of a check that has measured it again."""
+    found = _found(node, whole)
+    before = _with_codes(before, found)
+    notes = [finding for finding in node.findings if finding.verdict == Verdict.HEALTHY and finding.code]
     after, changes = {}, []
-    blind = {finding.check for finding in node.findings if finding.verdict == Verdict.INCONCLUSIVE}
-    for key, fault in before.items():
-        if key in found:
-            continue
-        check, said = fault.finding.check, node.checks.get(fault.finding.check, "gone" if whole else "withheld")
-        untested = fault.finding.verdict == Verdict.INCONCLUSIVE
-        if not node.boot_id or said == "withheld" or (check in blind and not untested):
+    for key, fault in ((key, fault) for key, fault in before.items() if key not in found):
+        finding = fault.finding
+        unchecked = not whole and finding.check not in node.checks
+        recovered = any(key == key_of(note) for note in notes)
+        if not recovered and (unchecked or still_stands(finding, fault.boot_id, node)):
             after[key] = fault
         else:
-            changes.append(Change("cleared", key, fault.finding, ()))
-    for key, finding in found.items():
+            changes.append(Change("cleared", finding))
+    for key, (finding, *_) in found.items():
         old = before.get(key)
-        if old is None or (node.boot_id and old.boot_id and old.boot_id != node.boot_id and finding.evidence):
+        if old is None or (node.boot_id and old.boot_id not in ("", node.boot_id) and finding.evidence):
             after[key] = Fault(finding, node.boot_id)
-            changes.append(Change("started", key, finding, finding.evidence))
+            changes.append(Change("started", finding, finding.evidence))
             continue
         new_lines = tuple(line for line in finding.evidence if line not in old.finding.evidence)
-        # Such as a link that was down, and has come back. A link that keeps doing so soon worsens instead.
-        reworded = new_lines and finding.threshold and _wording(finding.message) != _wording(old.finding.message)
         after[key] = replace(old, finding=finding, boot_id=node.boot_id or old.boot_id)
         if finding.verdict > old.finding.verdict:
-            changes.append(Change("worsened", key, finding, new_lines))
-        elif reworded and not finding.verdict.condemns and old.changes < _MOST_CHANGES:
+            changes.append(Change("worsened", finding, new_lines))
+        elif new_lines and _has_turned(old.finding, finding) and old.changes < _MOST_CHANGES:
             after[key] = replace(after[key], changes=old.changes + 1)
-            changes.append(Change("changed", key, finding, new_lines))
+            changes.append(Change("changed", finding, new_lines))
     return after, changes
 
 
-def _found(node: NodeRecord) -> dict[str, Finding]:
-    """By a key that stays the same while a fault's counts and ages move."""
+def _found(node: NodeRecord, whole: bool) -> dict[str, list[Finding]]:
+    """Each fault's findings, the worst first. A counter's total is left to the check of its rise."""
     by_key: dict[str, list[Finding]] = defaultdict(list)
-    for finding in (finding for finding in node.findings if finding.verdict != Verdict.HEALTHY):
-        headline = _wording(re.split(r": |; | \(", finding.message)[0])
+    for finding in sorted(node.findings, key=lambda finding: -finding.verdict.rank):
+        if finding.verdict == Verdict.HEALTHY or finding.code.endswith(".total"):
+            continue
         if not node.boot_id:
-            by_key[UNREADABLE].append(replace(finding, check=UNREADABLE))
-        elif finding.verdict == Verdict.INCONCLUSIVE and not (finding.threshold or finding.evidence):
-            by_key[f"untested|{finding.component}|{headline}"].append(finding)  # Many checks may say the same.
-        else:
-            by_key[f"{finding.check}|{finding.component}|{finding.threshold or headline}"].append(finding)
-    return {key: max(findings, key=lambda finding: finding.verdict) for key, findings in by_key.items()}
+            by_key[UNREADABLE].append(as_unreadable(finding))
+        elif whole or finding.kind != "untested":
+            by_key[key_of(finding)].append(finding)
+    return by_key
 
 
-def _wording(message: str) -> str:
-    return _FIGURES.sub(lambda match: match[1] or "", message)
+def as_unreadable(finding: Finding) -> Finding:
+    return replace(finding, check="reachable", code="node.unreachable", kind="untested", component="")
+
+
+def _with_codes(faults: Faults, found: Mapping[str, Sequence[Finding]]) -> Faults:
+    """Gives each fault that has no code the key of the finding that repeats it."""
+    uncoded = {key: fault for key, fault in faults.items() if not fault.finding.code}
+    pairs = [
+        (_likeness(fault.finding, finding), old_key, key)
+        for old_key, fault in uncoded.items()
+        for key, findings in found.items()
+        for finding in findings
+        if fault.finding.is_same_fault(finding)
+    ]
+    matched = {old_key for _, old_key, _ in pairs}
+    keyed, taken = {key: fault for key, fault in faults.items() if key not in matched}, set()
+    for likeness, old_key, key in sorted(pairs, reverse=True):
+        # One fault may have become several, but only those that rest on the same lines or threshold.
+        if key not in keyed and (likeness or old_key not in taken):
+            keyed[key] = uncoded[old_key]
+            taken.add(old_key)
+    return keyed
+
+
+def _likeness(old: Finding, new: Finding) -> int:
+    return len(set(old.evidence) & set(new.evidence)) + bool(old.threshold and old.threshold == new.threshold)
+
+
+def _has_turned(old: Finding, new: Finding) -> bool:
+    """The last line of a mild fault is of another sort, as when a link that was down has come back."""
+    last_lines = {re.sub(r"\w*\d\S*|\s", "", "".join(finding.evidence[-1:])) for finding in (old, new)}
+    return bool(old.code and new.threshold) and not new.verdict.condemns and len(last_lines) > 1

@@ -23,13 +23,13 @@ from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import GateResult, NodeRecord, Record, RunInfo
 from nodeproof.model.text import read_settings, timestamp
 from nodeproof.model.verdict import Level
-from nodeproof.recovery import journal
+from nodeproof.recovery import breaker, journal
 from nodeproof.recovery.backend import Backend
 from nodeproof.recovery.machine import LEFT_ALONE
 from nodeproof.recovery.plan import FINAL, FROM_WATCH
 from nodeproof.reports import results
-from nodeproof.watch.faults import UNREADABLE, verdict_of
-from nodeproof.watch.standing import Standing
+from nodeproof.watch.faults import BLOCKED, UNREADABLE, verdict_of
+from nodeproof.watch.state import NodeState
 
 _AFTER_A_REFUSAL, _AFTER_GIVING_UP = 300, 3600
 """Seconds until the next try."""
@@ -43,7 +43,7 @@ _UNDER_LOAD = {
 
 
 @dataclass(frozen=True)
-class Terms:
+class RecoverySettings:
     arguments: list[str]
     """For `nodeproof recover`."""
     options: dict[str, Any]
@@ -53,8 +53,12 @@ class Terms:
 
 
 class Handover:
-    def __init__(self, folder: Path, terms: Terms, backend: Backend, notice: Callable[[str], None]) -> None:
-        self._folder, self._terms, self._backend, self._notice = folder, terms, backend, notice
+    def __init__(
+        self, folder: Path, settings: RecoverySettings, backend: Backend, notice: Callable[[str], None]
+    ) -> None:
+        self._folder, self._settings, self._backend, self._notice = folder, settings, backend, notice
+        self.on_end: Callable[[], None] = lambda: None
+        """Called, on another thread, when a recovery has ended."""
         self._children: dict[Path, tuple[subprocess.Popen[str], set[str]]] = {}
         self._not_before: dict[Path | str, float] = {}
         """By run, or by node."""
@@ -63,7 +67,20 @@ class Handover:
         self._beaten = 0.0
         folder.mkdir(parents=True, exist_ok=True)
 
-    def update(self, nodes: Mapping[str, Standing]) -> None:
+    def blocked(self, nodes: Mapping[str, NodeState]) -> dict[str, str]:
+        """News of the breaker, by node: why it has refused it, or nothing once that is over."""
+        news = {
+            name: "" for name, node in nodes.items() if BLOCKED in node.faults and not verdict_of(node.faults).condemns
+        }
+        for run, (child, names) in list(self._children.items()):
+            if child.poll() is not None:
+                del self._children[run]
+                news = {**dict.fromkeys(names, ""), **breaker.read_refusals(run), **news}
+            else:
+                news |= dict.fromkeys(journal.read(run), "")
+        return news
+
+    def update(self, nodes: Mapping[str, NodeState]) -> None:
         busy, handled = self._resume(nodes)
         due = [
             node
@@ -94,9 +111,8 @@ class Handover:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(5)
 
-    def _resume(self, nodes: Mapping[str, Standing]) -> tuple[set[str], set[tuple[str, str]]]:
+    def _resume(self, nodes: Mapping[str, NodeState]) -> tuple[set[str], set[tuple[str, str]]]:
         """Gives the nodes that some run has in hand, and the boots that have had their turn."""
-        self._children = {run: own for run, own in self._children.items() if own[0].poll() is None}
         busy = {name for _, names in self._children.values() for name in names}
         handled, self._open = set(), set()
         for run in sorted(self._folder.iterdir()):
@@ -118,8 +134,8 @@ class Handover:
                 shutil.rmtree(run, ignore_errors=True)
         return busy, handled
 
-    def _write(self, due: Sequence[Standing], fleet: Sequence[Standing]) -> Path:
-        now, terms = time.time(), self._terms
+    def _write(self, due: Sequence[NodeState], fleet: Sequence[NodeState]) -> Path:
+        now, settings = time.time(), self._settings
         run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{secrets.token_hex(3)}"
         nodes = tuple(replace(record, tested_in=run_id) for node in due if (record := _condemned(node)))
         loaded = any(f.verdict.condemns and f.check in _UNDER_LOAD.values() for node in nodes for f in node.findings)
@@ -128,10 +144,10 @@ class Handover:
             id=run_id,
             started=now,
             simulated=False,
-            options=terms.options | {"level": level.value, "history": "none", FROM_WATCH: True},
-            thresholds=read_settings(terms.thresholds, "the thresholds file") if terms.thresholds else "",
-            thresholds_name=terms.thresholds.name if terms.thresholds else "",
-            paths=terms.paths,
+            options=settings.options | {"level": level.value, "history": "none", FROM_WATCH: True},
+            thresholds=read_settings(settings.thresholds, "the thresholds file") if settings.thresholds else "",
+            thresholds_name=settings.thresholds.name if settings.thresholds else "",
+            paths=settings.paths,
             targets=[node.target for node in due],
             inherited=manifest.Inherited(),
         )
@@ -143,7 +159,7 @@ class Handover:
         return folder
 
     def _start(self, run: Path, names: set[str]) -> None:
-        argv = [sys.executable, "-m", "nodeproof", "recover", str(run), "--execute", *self._terms.arguments]
+        argv = [sys.executable, "-m", "nodeproof", "recover", str(run), "--execute", *self._settings.arguments]
         child = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
         )
@@ -154,6 +170,8 @@ class Handover:
             with child.stdout or contextlib.nullcontext(()) as lines:
                 for line in filter(str.strip, lines):
                     self._notice(f"recover: {line}")
+            child.wait()
+            self.on_end()
 
         threading.Thread(target=relay, daemon=True).start()
 
@@ -166,7 +184,7 @@ class Handover:
             self._notice(f"no heartbeat was sent: {error}")
 
 
-def _condemned(node: Standing) -> NodeRecord | None:
+def _condemned(node: NodeState) -> NodeRecord | None:
     """Its verdict, if faults seen in its present boot condemn it."""
     record = node.record
     present = {key: fault for key, fault in node.faults.items() if record and fault.boot_id == record.boot_id}

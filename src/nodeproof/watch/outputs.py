@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from nodeproof.model.errors import BadInput, ServiceError
-from nodeproof.watch.store import Store, Stored
+from nodeproof.watch.store import QueuedEvent, Store
 
 _LONGEST_PAUSE = 30
 _WEBHOOK_SECONDS = 10
@@ -24,7 +24,7 @@ _WEBHOOK_SECONDS = 10
 @dataclass(frozen=True)
 class Output:
     name: str
-    send: Callable[[Sequence[Stored]], None]
+    send: Callable[[Sequence[QueuedEvent]], None]
     """Raises `OSError` or `ServiceError` unless all have arrived."""
     batch: int = 500
 
@@ -33,10 +33,11 @@ def to_file(path: Path | None) -> Output:
     """Standard output, without a path. A file is opened for each batch, so that it can be rotated."""
     stdout = os.dup(1)  # pytest takes descriptor 1 over during a pass.
 
-    def send(events: Sequence[Stored]) -> None:
+    def send(events: Sequence[QueuedEvent]) -> None:
         with path.open("ab") if path else open(stdout, "wb", closefd=False) as file:
             regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            file.write(b"\n" * bool(path and regular and _ends_in_half_a_line(path)))
+            if path and regular and _ends_in_half_a_line(path):
+                file.write(b"\n")
             file.write(b"".join(line + b"\n" for *_, line in events))
             file.flush()
             if regular:
@@ -75,8 +76,8 @@ def to_webhook(url: str) -> Output:
         raise BadInput("--webhook takes an http or https URL, with no user name in it")
     opener = urllib.request.build_opener(_NoRedirects)
 
-    def send(events: Sequence[Stored]) -> None:
-        request = urllib.request.Request(url, events[0][3], {"Content-Type": "application/json"})
+    def send(events: Sequence[QueuedEvent]) -> None:
+        request = urllib.request.Request(url, events[0].line, {"Content-Type": "application/json"})
         try:
             opener.open(request, timeout=_WEBHOOK_SECONDS).close()
         except urllib.error.HTTPError as error:
@@ -93,7 +94,7 @@ def to_cloudwatch(group: str) -> Output:
 
     logs = CloudWatch(group)
 
-    def send(events: Sequence[Stored]) -> None:
+    def send(events: Sequence[QueuedEvent]) -> None:
         by_node: dict[str, list[tuple[float, str]]] = defaultdict(list)
         for _, node, when, line in events:
             by_node[node].append((when, line.decode()))
@@ -103,7 +104,7 @@ def to_cloudwatch(group: str) -> Output:
     return Output("cloudwatch", send, batch=100)
 
 
-class Courier:
+class Sender:
     """Delivers in order, and at least once."""
 
     def __init__(self, store: Store, output: Output, notice: Callable[[str], None]) -> None:
@@ -133,11 +134,11 @@ class Courier:
             try:
                 while events := self._store.pending(self.name, self._output.batch):
                     self._output.send(events)
-                    self._store.delivered(self.name, events[-1][0])
+                    self._store.delivered(self.name, events[-1].number)
                 if pause:
                     self._notice(f"{self.name}: delivering again")
                 pause = None
-            except (OSError, ServiceError, sqlite3.Error) as error:
+            except (OSError, ServiceError, BadInput, sqlite3.Error) as error:
                 if pause is None:
                     self._notice(f"{self.name}: cannot deliver, and will keep trying: {error}")
                 pause, self._failures = min(2 * (pause or 0.25), _LONGEST_PAUSE), self._failures + 1

@@ -1,34 +1,38 @@
-"""The loop: have the nodes read, judge the readings with the checks, and turn each change into an event."""
+"""The loop: have the nodes sampled, judge the samples with the checks, and turn each change into an event."""
 
 import queue
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import cast
 
 from msgspec.structs import replace
 
 from nodeproof.engine.evidence import IDENTITY
-from nodeproof.engine.sampling import Watched
+from nodeproof.engine.sampler import LOG, WHOLE, Sampler
+from nodeproof.engine.sampling import STRAGGLER_SECONDS, Samples
 from nodeproof.engine.sources import Connect
-from nodeproof.hardware.base import EARLIER
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result
 from nodeproof.model.errors import BadInput
 from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.target import Target
+from nodeproof.model.text import counted
+from nodeproof.model.verdict import Verdict
+from nodeproof.recovery import breaker, events
 from nodeproof.transport.remote import RemoteShell
-from nodeproof.watch import events, faults
-from nodeproof.watch.reader import LOG, WHOLE, Reader
-from nodeproof.watch.standing import Standing
-from nodeproof.watch.store import Store
+from nodeproof.watch import faults
+from nodeproof.watch.faults import Change, Fault, Faults
+from nodeproof.watch.state import NodeState
+from nodeproof.watch.store import MOST_UNDELIVERED, Store
 
-Judge = Callable[[Sequence[Target], Watched], Record]
+Judge = Callable[[Sequence[NodeState], Samples], Record]
 """Raises `BadInput` if the checks cannot run."""
 
-_MOST_LESSONS = 12
-_STRAGGLER_SECONDS = 2.0
-"""Once no node has answered for this long, those that have are judged without the rest."""
+_MOST_RETRIES = 12
+"""Of a node that is late for every pass, as with a check whose slow command is never the same."""
 _CLOSE_SECONDS = 10
 
 
@@ -38,16 +42,21 @@ class Watcher:
     ) -> None:
         self._connect, self._store, self._judge, self._notice, self._follows = connect, store, judge, notice, follows
         self._news: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
-        self._readers: dict[str, Reader] = {}
+        self._samplers: dict[str, Sampler] = {}
         self._awaited: set[str] = set()
         self._unjudged: set[str] = set()
-        self._late: set[str] = set()
+        self._stragglers: set[str] = set()
         """The nodes that the last pass went ahead without. The next does not wait for them at all."""
+        self._late: set[str] = set()
+        """The nodes that are still reading what a pass asked of them. They are in no pass until they have."""
+        self._retries: Counter[str] = Counter()
         self._last_answer = 0.0
-        self._logs: dict[str, float] = {}
         self._settling: set[str] = set()
-        self._judged_once = False
-        self.nodes: dict[str, Standing] = {}
+        self._writes: dict[tuple[str, ...], Callable[[], None]] = {}
+        self._events: deque[events.NodeEvent] = deque(maxlen=MOST_UNDELIVERED)
+        """These two are what the store has yet to take."""
+        self._stored_logs: dict[str, float] = {}
+        self.nodes: dict[str, NodeState] = {}
         """Replaced whole when the list changes, so that other threads may read it."""
 
     def watch(self, targets: Sequence[Target]) -> None:
@@ -55,31 +64,37 @@ class Watcher:
         wanted = {target.name: replace(target, standing="", occupants=()) for target in targets}
         kept = {name: node for name, node in self.nodes.items() if wanted.get(name) == node.target}
         for name in self.nodes.keys() - kept.keys():
-            reader = self._readers.pop(name)
-            reader.close()
-            reader.join(time.monotonic())
+            sampler = self._samplers.pop(name)
+            sampler.close()
+            sampler.join(time.monotonic())
             self._awaited.discard(name)
+            self._late.discard(name)
         for name in wanted.keys() - kept.keys():
-            shell = cast(RemoteShell, self._connect(wanted[name]))
-            self._readers[name] = Reader(shell, self._store.log(name), self._teller(name), follows=self._follows)
-        self.nodes = {name: kept.get(name) or Standing(t, self._store.faults(name)) for name, t in wanted.items()}
+            shell, news = cast(RemoteShell, self._connect(wanted[name])), partial(self._tell, name)
+            self._samplers[name] = Sampler(shell, self._store.log(name), news, follows=self._follows)
+            kept[name] = NodeState(wanted[name], self._store.faults(name), self._store.inventory(name))
+        self.nodes = {name: kept[name] for name in wanted}
 
     def poll(self) -> None:
-        for name, reader in self._readers.items():
+        for name, sampler in self._samplers.items():
             if name not in self._awaited and name not in self._unjudged:
                 self._awaited.add(name)
-                reader.poll()
+                sampler.poll()
 
     @property
     def idle(self) -> bool:
-        """Every node has been read and judged."""
+        """Every node has been sampled and judged."""
         return not (self._awaited or self._unjudged)
+
+    @property
+    def unstored_events(self) -> int:
+        return len(self._events)
 
     def step(self, seconds: float) -> bool:
         """Waits at most this long for news. Gives whether anything was judged."""
         heard: dict[str, set[str]] = {}
         try:
-            wait = min(seconds, _STRAGGLER_SECONDS / 4) if self._unjudged else seconds
+            wait = min(seconds, STRAGGLER_SECONDS / 4) if self._unjudged else seconds
             news = [self._news.get(timeout=max(wait, 0))]
             while not self._news.empty():
                 news.append(self._news.get())
@@ -88,103 +103,115 @@ class Watcher:
         for name, key in ((name, key) for name, key in news if name in self.nodes):
             if key == WHOLE:
                 self._awaited.discard(name)
+                self._late.discard(name)
                 self._unjudged.add(name)
                 self._last_answer = time.monotonic()
             elif self.nodes[name].record:
                 heard.setdefault(name, set()).add(key)
         if heard:
             self._pass(list(heard), frozenset().union(*heard.values()))
-        if self._unjudged and (
-            self._awaited <= self._late or time.monotonic() - self._last_answer > _STRAGGLER_SECONDS
-        ):
-            self._unjudged, self._late = set(), set(self._awaited)
-            # All are judged together, each on its last reading, so that what most of them miss is put down to set-up.
+        quiet = time.monotonic() - self._last_answer > STRAGGLER_SECONDS
+        if self._unjudged and (quiet or self._awaited <= self._stragglers):
+            self._unjudged, self._stragglers = set(), set(self._awaited)
+            # All are judged together, each on its last sample, so that what most of them miss is put down to set-up.
             self._pass(list(self.nodes), frozenset())
             return True
         return bool(heard)
 
+    def set_blocked(self, reasons: Mapping[str, str]) -> None:
+        """Says why the breaker leaves each of these condemned nodes in service. With no reason, it no longer does."""
+        for name, reason in ((name, reason) for name, reason in reasons.items() if name in self.nodes):
+            node, finding = self.nodes[name], breaker.finding(reason)
+            others = {key: fault for key, fault in node.faults.items() if key != faults.BLOCKED}
+            if reason and others == node.faults:
+                self._change(node, others | {faults.BLOCKED: Fault(finding, "")}, [Change("started", finding)])
+            elif not reason and others != node.faults:
+                self._change(node, others, [Change("cleared", node.faults[faults.BLOCKED].finding)])
+        self._save()
+
     def interrupt(self) -> None:
         """Ends a wait in `step`. A signal handler may call it."""
-        self._news.put(("", ""))
+        self._tell("", "")
 
     def close(self) -> None:
-        for reader in self._readers.values():
-            reader.close()
+        for sampler in self._samplers.values():
+            sampler.close()
         deadline = time.monotonic() + _CLOSE_SECONDS
-        for reader in self._readers.values():
-            reader.join(deadline)
+        for sampler in self._samplers.values():
+            sampler.join(deadline)
 
-    def _teller(self, name: str) -> Callable[[str], None]:
-        return lambda key: self._news.put((name, key))
+    def _tell(self, name: str, key: str) -> None:
+        self._news.put((name, key))
 
     def _pass(self, names: list[str], only: frozenset[str]) -> None:
-        readings = {name: results for name in names if (results := self._readers[name].results)}
-        for name, results in readings.items():
-            baselines = {} if only else self._store.baselines(name, results[IDENTITY].boot_id)
-            results |= {key + EARLIER: result for key, result in baselines.items()}
-        source = Watched(readings, only)
+        boots = {name: self._samplers[name].results.get(IDENTITY) for name in names if name not in self._late}
+        earlier = {name: {} if only else self._store.baselines(name, b.boot_id) for name, b in boots.items() if b}
+        samples = Samples({name: self._samplers[name] for name in earlier}, earlier, only)
+        nodes = [self.nodes[name] for name in earlier if samples.latest[name]]
         try:
-            record = self._judge([self.nodes[name].target for name in readings], source)
+            record = self._judge(nodes, samples) if nodes else None
         except BadInput as error:
-            if not self._judged_once:
+            if not any(node.judged for node in self.nodes.values()):
                 raise
             self._notice(f"the checks cannot run, so nothing is judged: {error}")
+            record = None
+        self._late |= samples.late
+        self._awaited |= samples.late
+        for node in nodes if record is None or record.run.stopped else ():
+            node.record = None
+        for found in record.nodes if record and not record.run.stopped else ():
+            self._retries[found.name] = self._retries[found.name] + 1 if found.name in samples.late else 0
+            if not 0 < self._retries[found.name] <= _MOST_RETRIES:
+                self._enter(found, samples)
+        self._save()
+
+    def _enter(self, found: NodeRecord, samples: Samples) -> None:
+        store, name, results, whole = self._store, found.name, samples.latest[found.name], not samples.only
+        node = self.nodes[name]
+        if whole:
+            node.record, node.judged = found, results[IDENTITY].received or time.time()
+        if whole and found.boot_id:
+            self._samplers[name].keep_only(samples.asked[name])
+        if found.boot_id and self._is_settling(name, results[IDENTITY]):
+            # Links and drivers are still starting. Only what the kernel has logged counts.
+            found, whole = replace(found, findings=tuple(f for f in found.findings if f.logged), checks={}), False
+        if whole and found.boot_id:
+            for key in (key for key in samples.compared[name] if key in results and not results[key].failure):
+                self._writes["baseline", name, key] = partial(store.add_baseline, name, key, results[key])
+            inventory = replace(found, verdict=Verdict.HEALTHY, findings=(), boot_id="").as_attempt("watch")
+            if inventory != node.inventory:
+                node.inventory, self._writes["inventory", name] = (
+                    inventory,
+                    partial(store.set_inventory, name, inventory),
+                )
+        if (log := results.get(LOG)) and not log.failure and self._stored_logs.get(name) != log.received:
+            self._stored_logs[name], self._writes["log", name] = log.received, partial(store.set_log, name, log)
+        self._change(node, *faults.update(node.faults, found, whole=whole))
+
+    def _change(self, node: NodeState, after: Faults, changes: Sequence[Change]) -> None:
+        name, instance_id, now = node.target.name, node.record.instance_id if node.record else "", time.time()
+        if after != node.faults:
+            node.faults, self._writes["faults", name] = after, partial(self._store.set_faults, name, after)
+        for state, finding, evidence in changes:
+            event = events.NodeEvent(name, instance_id, faults.verdict_of(after), now, state, finding, evidence)
+            self._events.append(event)
+
+    def _save(self) -> None:
+        """What the store cannot take, as on a full disk, waits in memory. The metrics show it meanwhile."""
+        if not (self._writes or self._events):
             return
-        self._judged_once = True
-        if record.run.stopped:
-            return
-        judged = [node for node in record.nodes if self._ready(node.name, source, whole=not only)]
         try:
             with self._store.transaction():
-                found = {node.name: self._enter(node, source) for node in judged}
-        except sqlite3.Error as error:
-            self._logs.clear()
-            self._notice(f"cannot store the events, and will find them again in the next pass: {error}")
-            return
-        for node in judged:
-            standing = self.nodes[node.name]
-            standing.faults = found[node.name]
-            if not only:
-                standing.record, standing.judged = node, readings[node.name][IDENTITY].received or time.time()
-
-    def _ready(self, name: str, source: Watched, *, whole: bool) -> bool:
-        """Whether the checks had all that they asked for. If not, it is fetched, and they are run again."""
-        standing, readable = self.nodes[name], not source.readings[name][IDENTITY].failure
-        if not readable or standing.lessons >= _MOST_LESSONS:
-            standing.lessons = 0
-            return True
-        # With news from a follower, only some checks run. The others' commands are not forgotten.
-        if self._readers[name].learn(source.asked[name], only_these=whole and name not in source.unanswered):
-            self._awaited.add(name)
-        elif name in source.unanswered:
-            self._unjudged.add(name)
-        standing.lessons = standing.lessons + 1 if name in source.unanswered else 0
-        return name not in source.unanswered
-
-    def _enter(self, node: NodeRecord, source: Watched) -> faults.Faults:
-        store, name, results, now = self._store, node.name, source.readings[node.name], time.time()
-        whole = not source.only
-        if node.boot_id and self._is_settling(name, results[IDENTITY]):
-            # Links and drivers are still starting. Only what the kernel has logged counts.
-            logged = tuple(finding for finding in node.findings if finding.logged)
-            node, whole = replace(node, findings=logged, checks={}), False
-        elif whole:
-            for key in source.windowed[name]:
-                if key in results and not results[key].failure:
-                    store.add_baseline(name, key, results[key])
-        if (log := results.get(LOG)) and not log.failure and self._logs.get(name) != log.received:
-            self._logs[name] = log.received
-            store.set_log(name, log)
-        before = self.nodes[name].faults
-        after, changes = faults.update(before, node, whole=whole)
-        if after != before:
-            store.set_faults(name, after)
-        for change in changes:
-            event_id = f"{store.id}-{store.last_number() + 1}"
-            store.add_event(
-                name, now, events.line(change, name, node.instance_id, faults.verdict_of(after), event_id, now)
-            )
-        return after
+                for write in self._writes.values():
+                    write()
+                for event in self._events:
+                    line = event.encode(f"{self._store.id}-{self._store.last_number() + 1}")
+                    self._store.add_event(event.node, event.time, line)
+        except sqlite3.OperationalError as error:
+            self._notice(f"cannot store the state, so {counted(len(self._events), 'event')} must wait: {error}")
+        else:
+            self._writes.clear()
+            self._events.clear()
 
     def _is_settling(self, name: str, result: Result) -> bool:
         settling = identity.parse(result).settling
