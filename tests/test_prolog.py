@@ -5,8 +5,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from bed import dcgm
-from bed.sshd import wait_until
+from bed import cuda, dcgm
+from bed.sshd import require, wait_until
 
 from nodeproof.hardware.nvidia.facts import Gpu, Gpus
 from nodeproof.model.errors import BadInput, Untested
@@ -80,6 +80,7 @@ def test_a_fault_drains_its_node_and_the_job_runs_on_one_without_dcgm(fleet, ope
 @pytest.mark.long
 def test_only_the_jobs_gpus_are_loaded_and_a_pass_is_reused(fleet, operator):
     cluster = Cluster(fleet, operator, 1, 'mode = "diagnostics"', with_dcgm=["n1"])
+    cuda.install(fleet.bed.nodes["n1"])
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda job: cluster.call("n1", SLURM_JOB_ID=job, SLURM_JOB_GPUS=0), (7, 8))) == [0, 0]
@@ -87,6 +88,7 @@ def test_only_the_jobs_gpus_are_loaded_and_a_pass_is_reused(fleet, operator):
     diagnostics = [line for line in cluster.read("n1/calls").splitlines() if " diag -r" in line]
     assert diagnostics == ["dcgmi diag -r 2 -i 0 -v -j"]
     assert "has passed one recently" in cluster.read("prolog.log")
+    assert cuda.opened(fleet.bed.nodes["n1"].home) == []
     assert cluster.call("n1", SLURM_JOB_ID=9) == 0
     assert "the job has no GPU here" in cluster.read("prolog.log")
 
@@ -109,7 +111,7 @@ def test_a_spent_budget_and_errors_of_our_own_let_the_job_run(fleet, operator):
 
 @pytest.mark.long
 def test_a_job_that_trips_node_after_node_stops_at_the_breaker(fleet, operator):
-    cluster = Cluster(fleet, operator, 3, 'mode = "passive"')
+    cluster = Cluster(fleet, operator, 3, 'mode = "passive"\nmetrics_file = "prolog.prom"')
     for name in fleet.bed.nodes:
         fleet.fault(name)
 
@@ -118,6 +120,10 @@ def test_a_job_that_trips_node_after_node_stops_at_the_breaker(fleet, operator):
     assert cluster.ran() == ["n3"]
     assert [cluster.slurm.node(name)[0].startswith("drain") for name in fleet.bed.nodes] == [True, True, False]
     assert "not drained, and the job runs: the breaker has tripped" in cluster.read("prolog.log")
+    [event] = [json.loads(line) for line in cluster.read("prolog.log").splitlines() if line.startswith("{")]
+    assert (event["node"], event["nodeVerdict"], event["details"]["reason"]) == ("s-n3", "reboot", "BreakerTripped")
+    assert 'nodeproof_prolog_drain_blocked{node="s-n3"} 1' in cluster.read("prolog.prom")
+    subprocess.run([require("promtool"), "check", "metrics"], input=cluster.read("prolog.prom"), text=True, check=True)
 
 
 @pytest.mark.long
@@ -133,6 +139,20 @@ def test_health_checks_at_one_moment_keep_to_the_breaker_and_log_first(fleet, op
     assert 1 <= sum(cluster.slurm.node(name)[0] == "drained" for name in fleet.bed.nodes) <= 2
     assert any("health check: reboot: xid: GPU" in line for lines in aws.logs("/prolog").values() for line in lines)
     assert "diagnostic" not in cluster.read("prolog.log")
+
+
+@pytest.mark.long
+def test_quick_tests_the_jobs_own_gpus_with_no_burn(fleet, operator):
+    cluster = Cluster(fleet, operator, 1, 'mode = "quick"')
+    node = fleet.bed.nodes["n1"]
+    cuda.install(node, "digest 1 3 -1")
+
+    assert cluster.call("n1", SLURM_JOB_ID=1, SLURM_JOB_GPUS=0) == 0
+    assert "the quick test of 1 GPU: healthy" in cluster.read("prolog.log")
+    assert cuda.opened(node.home) == [0]
+
+    assert cluster.call("n1", SLURM_JOB_ID=2, SLURM_JOB_GPUS="0,1") == 1
+    assert cluster.slurm.node("n1")[1].startswith("nodeproof: replace: gpu_load: GPU 1")
 
 
 def test_modes_by_queue_and_compute_resource(operator):

@@ -9,9 +9,9 @@ from nodeproof.model.errors import BadInput
 from nodeproof.prolog import child, install
 from nodeproof.prolog import settings as prolog_settings
 from nodeproof.prolog.call import Call
-from nodeproof.prolog.examination import Examined, Order
+from nodeproof.prolog.checks import CheckRequest, CheckResult
 from nodeproof.prolog.log import Log
-from nodeproof.prolog.visit import Visit
+from nodeproof.prolog.run import PrologRun
 
 
 @click.command()
@@ -26,7 +26,7 @@ def prolog(config: Path | None, print_script: bool) -> int:
     if print_script or not call.by_slurm:
         settings = prolog_settings.with_parallelcluster(prolog_settings.load(config))
         if not print_script:
-            return int(Visit(call, settings, Log(None, call.node), _examine).run())
+            return int(PrologRun(call, settings, Log(None, call.node), _run_checks).run())
         path = config.absolute() if config else prolog_settings.DEFAULT
         click.echo(install.script(path, settings.budget, by_default=not config), nl=False)
         return 0
@@ -35,7 +35,7 @@ def prolog(config: Path | None, print_script: bool) -> int:
     try:
         settings = prolog_settings.load(config)
         log = Log(Path(settings.log), subject)
-        unfit = Visit(call, prolog_settings.with_parallelcluster(settings), log, _examine).run()
+        unfit = PrologRun(call, prolog_settings.with_parallelcluster(settings), log, _run_checks).run()
     except Exception as error:
         log.say(
             f"nothing was decided: {error if isinstance(error, BadInput | child.Failed) else child.describe(error)}"
@@ -46,7 +46,7 @@ def prolog(config: Path | None, print_script: bool) -> int:
     return int(unfit)
 
 
-def _examine(order: Order) -> Examined:
-    from nodeproof.cli.local import examine  # A prolog that is switched off does not wait for pytest.
+def _run_checks(request: CheckRequest) -> CheckResult:
+    from nodeproof.cli.local import run_checks  # A prolog that is switched off does not wait for pytest.
 
-    return examine(order)
+    return run_checks(request)

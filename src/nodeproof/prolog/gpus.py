@@ -17,7 +17,7 @@ def of_job(numbers: str, gpus: "Gpus", numbering: str | None) -> list[str]:
         raise Untested(f"SLURM_JOB_GPUS is {numbers!r}, not a list of numbers")
     wanted, devices = sorted(set(map(int, numbers.split(",")))), gpus.devices
     if any(gpu.mig for gpu in devices):
-        raise Untested("MIG is on, and DCGM cannot test a part of a GPU")
+        raise Untested("MIG is on, and a part of a GPU cannot be tested")
     if wanted[-1] >= len(devices) or not all(gpu.uuid for gpu in devices):
         raise Untested(f"the job has GPUs {numbers}, and the driver names {sum(bool(gpu.uuid) for gpu in devices)}")
     orders = {

@@ -19,20 +19,28 @@ class Log:
     def __init__(self, path: Path | None, subject: str) -> None:
         self._path = path
         self._subject = subject
-        self.events: list[tuple[float, str]] = []
+        self.lines: list[tuple[float, str]] = []
 
     def say(self, message: str, *, flush: bool = False) -> None:
         """With `flush`, this line and those before it are on the disk when it returns."""
         now, line = time.time(), defused(one_line(f"{self._subject}: {message}", 2000))
-        self.events.append((now, line))
+        self.lines.append((now, line))
+        self._write(f"{timestamp(now)} {line}" if self._path else line, flush)
+
+    def event(self, json: str) -> None:
+        """It has its line to itself, so that a log query can parse it."""
+        self.lines.append((time.time(), json))
+        self._write(json, flush=True)
+
+    def _write(self, line: str, flush: bool) -> None:
         if self._path is None:
             print(line, flush=True)
             return
         try:
-            self._append(self._path, f"{timestamp(now)} {line}\n".encode(), flush)
+            self._append(self._path, f"{line}\n".encode(), flush)
         except OSError as error:
             with contextlib.suppress(OSError):
-                print(f"{timestamp(now)} {line} (cannot write {self._path}: {error.strerror})", file=sys.stderr)
+                print(f"{line} (cannot write {self._path}: {error.strerror})", file=sys.stderr)
 
     @staticmethod
     def _append(path: Path, line: bytes, flush: bool) -> None:

@@ -17,7 +17,7 @@ DEFAULT = Path("/etc/nodeproof/prolog.toml")
 LOG = "/var/log/nodeproof/prolog.log"
 PARALLELCLUSTER = "/opt/parallelcluster/shared/cluster-config.yaml"
 
-Mode = Literal["off", "passive", "diagnostics"]
+Mode = Literal["off", "passive", "quick", "diagnostics"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 
@@ -41,6 +41,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     gpu_numbering: Literal["nvml", "device-files"] | None = None
     log: str = LOG
     cloudwatch: str = ""
+    metrics_file: str = ""
     parallelcluster: str | None = None
     thresholds: str = ""
     checks: tuple[str, ...] = ()
@@ -75,6 +76,7 @@ def load(path: Path | None) -> Settings:
     return replace(
         settings,
         log=placed(settings.log or LOG),
+        metrics_file=placed(settings.metrics_file),
         thresholds=placed(settings.thresholds),
         checks=tuple(map(placed, filter(None, settings.checks))),
         parallelcluster=settings.parallelcluster and placed(settings.parallelcluster),

@@ -5,28 +5,29 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nodeproof.model.record import NodeRecord
-from nodeproof.prolog.settings import Settings
+from nodeproof.prolog.settings import Mode, Settings
 
 if TYPE_CHECKING:
     from nodeproof.hardware.nvidia.facts import Gpus
 
 
 @dataclass(frozen=True)
-class Order:
+class CheckRequest:
     node: str
     settings: Settings
     deadline: float
     """By `time.monotonic`."""
+    mode: Mode = "passive"
     gpus: tuple[str, ...] = ()
-    """The UUIDs of the GPUs to diagnose. With none, the passive checks run."""
+    """For the modes that load GPUs: their UUIDs."""
 
 
 @dataclass(frozen=True)
-class Examined:
+class CheckResult:
     node: NodeRecord
     gpus: "Gpus | None"
     """As the passive checks saw them."""
     stopped: bool = False
 
 
-Examine = Callable[[Order], Examined]
+RunChecks = Callable[[CheckRequest], CheckResult]

@@ -1,7 +1,11 @@
 """One call of the prolog: the checks, within the budget, and what follows from them."""
 
+import json
+import os
+import secrets
 import time
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,7 +16,7 @@ from nodeproof.model.text import counted, one_line
 from nodeproof.model.verdict import Verdict
 from nodeproof.prolog import child, gpus, passes
 from nodeproof.prolog.call import Call
-from nodeproof.prolog.examination import Examine, Examined, Order
+from nodeproof.prolog.checks import CheckRequest, CheckResult, RunChecks
 from nodeproof.prolog.log import Log
 from nodeproof.prolog.settings import Mode, Settings
 
@@ -23,9 +27,9 @@ _SEND_SECONDS = 5
 _DRAIN_SECONDS = 10
 
 
-class Visit:
-    def __init__(self, call: Call, settings: Settings, log: Log, examine: Examine) -> None:
-        self._call, self._settings, self._log, self._examine = call, settings, log, examine
+class PrologRun:
+    def __init__(self, call: Call, settings: Settings, log: Log, run_checks: RunChecks) -> None:
+        self._call, self._settings, self._log, self._run_checks = call, settings, log, run_checks
         health_check = call.by_slurm and not call.job
         self._budget = min(settings.budget, _HEALTH_CHECK_SECONDS) if health_check else settings.budget
         self._deadline = time.monotonic() + self._budget
@@ -39,6 +43,7 @@ class Visit:
         if condemned is None:
             self._log.say("the job may run" if call.job else "no hardware fault was found")
             self._send()
+            self._write_metric(blocked=False)
             return False
         self._log.say(f"its verdict is {condemned.verdict}", flush=True)
         self._send()
@@ -46,13 +51,19 @@ class Visit:
             self._log.say("under Slurm, the node would now be drained")
             return True
         try:
-            said = child.within(partial(_drain, call.node, condemned), time.monotonic() + _DRAIN_SECONDS)
+            drained, said = child.within(partial(_drain, call.node, condemned), time.monotonic() + _DRAIN_SECONDS)
+            if not drained:
+                self._log.event(_breaker_event(call.node, condemned, said))
+                said = f"the breaker has tripped: {said}"
         except child.Failed as error:
-            self._log.say(f"not drained{', and the job runs' * bool(call.job)}: {error}")
+            drained, said = False, str(error)
+        self._write_metric(blocked=not drained)
+        if drained:
+            self._log.say(f"{said}; Slurm requeues the job" if call.job else said)
+        else:
+            self._log.say(f"not drained, and the job runs: {said}" if call.job else f"not drained: {said}")
             self._send()
-            return False
-        self._log.say(f"{said}{'; Slurm requeues the job' * bool(call.job)}")
-        return True
+        return drained
 
     def _mode(self) -> Mode:
         call, settings = self._call, self._settings
@@ -64,7 +75,7 @@ class Visit:
 
     def _check(self, mode: Mode) -> NodeRecord | None:
         """The verdict that condemns the node, if any does."""
-        seen = self._run("the passive checks", ())
+        seen = self._run("the passive checks")
         if seen and seen.node.verdict.condemns:
             logged = tuple(finding for finding in seen.node.findings if finding.verdict.condemns and finding.logged)
             if not Identity(uptime=passes.now()).settling:
@@ -73,13 +84,13 @@ class Visit:
                 return replace(seen.node, verdict=logged[0].verdict, findings=logged)
             self._log.say("the node has only just started, so its links and drivers may yet come up")
         try:
-            seen = self._diagnose(seen) if seen and mode == "diagnostics" else None
+            seen = self._load_gpus(seen, mode) if seen and mode != "passive" else None
         except Untested as error:
-            self._log.say(f"no GPU diagnostic: {error}")
+            self._log.say(f"no GPU {'test' if mode == 'quick' else 'diagnostic'}: {error}")
             return None
         return seen.node if seen and seen.node.verdict.condemns else None
 
-    def _diagnose(self, seen: Examined) -> Examined | None:
+    def _load_gpus(self, seen: CheckResult, mode: Mode) -> CheckResult | None:
         settings = self._settings
         if not (seen.gpus and seen.gpus.devices):
             raise Untested("the node shows no GPU")
@@ -89,13 +100,15 @@ class Visit:
         with passes.locked(self._deadline) as held:
             if not held:
                 raise Untested("the budget was spent waiting for another job's")
+            if mode == "quick":  # It is short enough for every job, and is no pass of the diagnostic.
+                return self._run(f"the quick test of {counted(len(own), 'GPU')}", mode, tuple(own))
             known = passes.read(seen.node.boot_id)
             if not (due := known.due(own, settings.reuse)):
                 raise Untested("each of the job's GPUs has passed one recently")
             if not (chosen := due[: known.most(self._budget)]):
                 raise Untested(f"not even one GPU's fitted the budget of {self._budget} s today")
             had_most_of_the_budget = self._deadline - time.monotonic() > self._budget / 2
-            result = self._run(f"the diagnostic of {counted(len(chosen), 'GPU')}", tuple(chosen))
+            result = self._run(f"the diagnostic of {counted(len(chosen), 'GPU')}", mode, tuple(chosen))
             if result and result.node.verdict.accepted:
                 known.passed |= dict.fromkeys(chosen, passes.now())
             elif time.monotonic() >= self._deadline and had_most_of_the_budget:
@@ -103,11 +116,11 @@ class Visit:
             passes.write(known)
         return result
 
-    def _run(self, what: str, uuids: tuple[str, ...]) -> Examined | None:
-        order = Order(self._call.node, self._settings, self._deadline, uuids)
+    def _run(self, what: str, mode: Mode = "passive", uuids: tuple[str, ...] = ()) -> CheckResult | None:
+        request = CheckRequest(self._call.node, self._settings, self._deadline, mode, uuids)
         spent = f"{what} did not fit the budget of {self._budget} s"
         try:
-            seen = child.within(partial(self._examine, order), self._deadline, _UNDO_SECONDS)
+            seen = child.within(partial(self._run_checks, request), self._deadline, _UNDO_SECONDS)
         except child.Failed as error:
             self._log.say(spent if isinstance(error, child.Late) else f"{what} could not run: {error}")
             return None
@@ -119,17 +132,32 @@ class Visit:
             self._log.say(f"{finding.verdict}: {finding.check}: {finding.text}")
         return seen
 
+    def _write_metric(self, *, blocked: bool) -> None:
+        """Not through prometheus_client, which every job would wait to import."""
+        if not (self._settings.metrics_file and self._call.by_slurm):
+            return
+        path, name = Path(self._settings.metrics_file), "nodeproof_prolog_drain_blocked"
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            draft.write_text(
+                f"# HELP {name} 1 if the node is condemned, and could not be drained.\n# TYPE {name} gauge\n"
+                f"{name}{{node={json.dumps(self._call.node)}}} {int(blocked)}\n"
+            )
+            draft.replace(path)
+        except OSError as error:
+            self._log.say(f"cannot write {path}: {error.strerror}")
+
     def _send(self) -> None:
-        events, self._log.events = self._log.events, []
+        lines, self._log.lines = self._log.lines, []
         if self._settings.cloudwatch:
             try:
-                step = partial(_to_cloudwatch, self._settings.cloudwatch, self._call.node, events)
+                step = partial(_to_cloudwatch, self._settings.cloudwatch, self._call.node, lines)
                 child.within(step, time.monotonic() + _SEND_SECONDS)
             except child.Failed as error:
                 self._log.say(f"not sent to CloudWatch: {error}")
 
 
-# Each of these runs in a child, and imports what only it needs.
+# Each of these imports what only it needs, since a job waits for the prolog to start.
 
 
 def _partitions(node: str) -> list[str]:
@@ -138,13 +166,24 @@ def _partitions(node: str) -> list[str]:
     return list(slurm.node(node).partitions)
 
 
-def _to_cloudwatch(group: str, node: str, events: list[tuple[float, str]]) -> None:
+def _to_cloudwatch(group: str, node: str, lines: list[tuple[float, str]]) -> None:
     from nodeproof.reports.cloudwatch import CloudWatch
 
-    CloudWatch(group).send(node, events, seconds=_SEND_SECONDS)
+    CloudWatch(group).send(node, lines, seconds=_SEND_SECONDS)
 
 
-def _drain(node: str, condemned: NodeRecord) -> str:
+def _breaker_event(node: str, condemned: NodeRecord, reason: str) -> str:
+    from nodeproof.recovery import breaker, events
+
+    cause = (condemned.findings[0].text,)
+    event = events.NodeEvent(
+        node, condemned.instance_id, condemned.verdict, time.time(), "started", breaker.finding(reason), cause
+    )
+    return event.encode(f"prolog-{secrets.token_hex(6)}").decode()
+
+
+def _drain(node: str, condemned: NodeRecord) -> tuple[bool, str]:
+    """Gives whether the breaker let it, and what to say of that."""
     from nodeproof.recovery import breaker
     from nodeproof.recovery.backend import Mark
     from nodeproof.recovery.slurm import SlurmBackend
@@ -154,12 +193,12 @@ def _drain(node: str, condemned: NodeRecord) -> str:
     if member is None or member.protected:
         raise ServiceError(f"it is {member.protected if member else 'not a node that Slurm has powered up'}")
     if member.mark or member.held:
-        return "it is out of service already"
+        return True, "it is out of service already"
     try:
         breaker.admit(backend, [member])
     except breaker.Tripped as tripped:
-        raise ServiceError(f"the breaker has tripped: {tripped}") from None
+        return False, str(tripped)
     worst = condemned.findings[0]
     reason = one_line(f"{worst.check}: {worst.text}", 200)
     backend.mark_by_drain(member, Mark(action="replace" if worst.verdict == "replace" else "reboot", reason=reason))
-    return "drained"
+    return True, "drained"
