@@ -1,178 +1,293 @@
-"""NCCL and NCCOM between nodes: in pairs, to name a culprit, then all together."""
+"""NCCL and NCCOM between nodes: in pairs, to name a culprit and its cable, then all together."""
+
+from collections.abc import Sequence
+from typing import Literal
 
 import pytest
 
-from nodeproof import Findings, Node
-from nodeproof.engine.collectives import Cohort, Whole, pair_rounds
-from nodeproof.fleet.blame import Standing
-from nodeproof.hardware.collectives.benchmark import is_guess
-from nodeproof.hardware.collectives.nccl.commands import NCCL
-from nodeproof.hardware.collectives.nccom_rounds import NCCOM
-from nodeproof.inventory.names import fold
+import nodeproof
+from nodeproof import Findings, Node, Part
+from nodeproof.hardware.collectives import NCCL_LIBRARY, PLACEMENT, Pairing, Together
+from nodeproof.hardware.kernel import Event, KernelLog, find_events
+from nodeproof.hardware.nvidia import GPUS
+from nodeproof.hardware.rdma import PORTS, rails_of
 
 # Each run has a deadline of its own.
 pytestmark = [pytest.mark.deep, pytest.mark.timeout(0)]
 
-Cohorts = dict[str, Cohort]
+# With these, the preflight names what the rounds will miss.
+placement = nodeproof.probe(PLACEMENT)
+nccl_library = nodeproof.probe(NCCL_LIBRARY)
 
-FAULTS = {
-    "slow": ("replace", "is slow"),
-    "wrong": ("replace", "gives wrong values"),
-    "hung": ("reboot", "hangs"),
-    "broke": ("reboot", "loses traffic"),
-    "set-up": ("inconclusive", "could not run"),
+Kind = Literal["limit", "wrong-data", "untested"]
+FAULTS: dict[str, tuple[str, str, Kind, str]] = {
+    "slow": ("replace", "slow", "limit", "is slow"),
+    "wrong": ("replace", "wrong", "wrong-data", "gives wrong values"),
+    "hung": ("reboot", "hung", "limit", "hangs"),
+    "broke": ("reboot", "lost-traffic", "limit", "loses traffic"),
+    "set-up": ("inconclusive", "set-up", "untested", "could not run"),
 }
-
-
-@pytest.fixture(scope="session")
-def nccl_cohorts(nodes: list[Node]) -> Cohorts:
-    return pair_rounds(nodes, NCCL)
-
-
-@pytest.fixture(scope="session")
-def nccom_cohorts(nodes: list[Node]) -> Cohorts:
-    return pair_rounds(nodes, NCCOM)
+"""By ending: the verdict with two proven partners, the end of the code, the kind, and the words."""
+FAR_SLOWER = 0.75
 
 
 @pytest.mark.gpu
-def test_nccl_pairs(node: Node, nccl_cohorts: Cohorts, findings: Findings) -> None:
+def test_nccl_pairs(placement: object, nccl_pairing: Pairing, findings: Findings) -> None:
     """With a like node, and every byte sent over the network, NCCL is right and as fast as on other pairs.
 
-    Verdicts: `replace` when it is slow or wrong with two proven partners; `reboot` when it hangs or loses traffic
-    with two; `monitor` when it lags or fails once; `inconclusive` without two proven partners, or for set-up
+    It runs nccl-tests where that and a launcher work, and nodeproof's own ranks elsewhere.
+
     Thresholds: `nccl.margin`, `nccl.pair_busbw`, `nccl.size`, `nccl.timeout`, `nccl.collective`, `nccl.launcher`
-    Run against: a stand-in program under real mpirun and srun, simulation
+    Run against: a stand-in program under real mpirun and srun, a stand-in library over real SSH, simulation
+    Codes:
+        collective.slow (replace): It is slow with two proven partners. If a cable is named, replace that first.
+        collective.wrong (replace): It gives wrong values with two proven partners.
+        collective.hung (reboot): A collective with it never ends, with two proven partners.
+        collective.lost-traffic (reboot): A card's peer never answers, with two proven partners.
+        collective.lagging (monitor): It is a little slower than its peers with every partner.
+        collective.erratic (monitor): A round failed, and the fault followed neither node. Wrong values are
+            `inconclusive`: soak both nodes.
+        collective.intermittent (by the fault): In a soak it fails now and then, with several partners. Slowness is
+            `monitor`, hangs are `reboot`, and wrong values are `replace`.
+        collective.unproven (inconclusive): It failed, but not with two proven partners. Test it among more nodes.
+        collective.group (inconclusive): Most nodes of its group fail. Check their switch.
+        collective.plugin (inconclusive): It uses another NCCL network plugin than like nodes. Install the same.
+        collective.set-up (inconclusive): No round could run. The message has the cause and the fix.
     """
-    passes_in_pairs(node, nccl_cohorts[node.name], findings)
+    if nccl_pairing.stand_in:
+        findings.untested(f"nodeproof's own ranks stood in for nccl-tests between nodes: {nccl_pairing.stand_in}")
+    passes_in_pairs(nccl_pairing, findings)
 
 
 @pytest.mark.gpu
-def test_nccl_fleet(nccl_cohorts: Cohorts, findings: Findings) -> None:
+@pytest.mark.stands_in_for("perftest")
+def test_nccl_rails(node: Node, nccl_library: object, rail_pairing: Pairing, findings: Findings) -> None:
+    """Each GPU's own card carries an all-reduce to a like node, as fast as the same card of other nodes.
+
+    It runs nodeproof's own ranks. Its other codes are those of `nccl_pairs`, whose findings it does not repeat.
+
+    Thresholds: `nccl.margin`, `nccl.pair_busbw`, `nccl.size`, `nccl.timeout`, `nccl.library`
+    Run against: a stand-in library over real SSH, simulation
+    Codes:
+        rail.slow (inconclusive): One rail is slower than the others with every partner, and so are theirs. Check
+            that rail's switch; with two nodes, both cables. Within 25% it is `monitor`.
+    """
+    pairing = rail_pairing
+    if not pairing.cards and pairing.fault in ("", "set-up"):
+        pytest.skip(f"nodeproof's own ranks could not run: {pairing.obstacle or pairing.trials[-1].detail}")
+    for card, busbw in pairing.cards.items():
+        findings.metric("nccl.rail_busbw", busbw, "GB/s", component=card.removesuffix(", port 1"), limit=pairing.floor)
+    for rail in pairing.slow_everywhere:
+        message = f"{rail.text}; it is slow at both ends, so check its switch, or with two nodes, both cables"
+        verdict = "inconclusive" if rail.share < FAR_SLOWER else "monitor"
+        findings.add(verdict, message, code="rail.slow", part=rail.part, reproduce=rail.by_hand)
+    if pairing.state != "cleared" and not pairing.judged:
+        report_suspect(pairing, findings, "collective", "network")
+    if pairing.cards and "infiniband" in node.hardware:
+        used = {name for card in pairing.cards for name in card.partition(",")[0].split("+")}
+        ports = [port for port in rails_of(node.gather(PORTS), node.thresholds.ib) if port.active]
+        findings.examined(*(port.part for port in ports if port.device in used))
+        if idle := [port.label for port in ports if port.device not in used]:
+            findings.untested(f"NCCL's log shows no traffic on {', '.join(idle)}")
+
+
+@pytest.mark.gpu
+def test_nccl_nvlink_pairs(node: Node, nvlink_pairing: Pairing, findings: Findings) -> None:
+    """With another tray of its NVLink domain, each GPU all-reduces over NVLink, as NCCL's log proves.
+
+    Thresholds: `nccl.margin`, `nccl.size`, `nccl.timeout`
+    Run against: a stand-in library over real SSH, simulation
+    Codes:
+        nvlink-collective.* (by the fault): As the `collective` codes of `nccl_pairs`, over NVLink between trays.
+    """
+    pairing, gpu = nvlink_pairing, None
+    if pairing.busbw is not None:
+        findings.metric("nccl.nvlink_pair_busbw", pairing.busbw, "GB/s", better="higher" if pairing.usable else "")
+    if len(pairing.bad_rails) == 1:
+        gpu = next((own.part for own in node.gather(GPUS).devices if own.index == pairing.bad_rails[0].gpu), None)
+    if pairing.state != "cleared":
+        report_suspect(pairing, findings, "nvlink-collective", "NVLink", gpu)
+
+
+@pytest.mark.gpu
+def test_nccl_nvlink_domains(nvlink_together: list[Together], findings: Findings) -> None:
+    """The trays of each NVLink domain that passed in pairs all-reduce together, over NVLink alone.
+
+    Its codes are those of `nccl_fleet`.
+
+    Thresholds: `nccl.fleet_share`, `nccl.scaling_loss`, `nccl.size`, `nccl.timeout`
+    Run against: a stand-in library over real SSH, simulation
+    """
+    pass_together(nvlink_together, findings, "nccl.nvlink_busbw", "the NVLink switches of {}, and IMEX")
+
+
+@pytest.mark.gpu
+def test_nccl_fleet(nccl_together: list[Together], findings: Findings) -> None:
     """All like nodes that passed in pairs run NCCL together, rightly and above the floor for their number.
 
-    Verdicts: `inconclusive` when it fails, for the group or nodes that a search finds, whatever `--accept` says;
-    `monitor` when it only misses a guessed floor
     Thresholds: `nccl.fleet_busbw`, `nccl.fleet_share`, `nccl.scaling_loss`, `nccl.size`, `nccl.timeout`
-    Run against: a stand-in program under real mpirun and srun, simulation
+    Run against: a stand-in program under real mpirun and srun, a stand-in library over real SSH, simulation
+    Codes:
+        collective.together (inconclusive): Nodes that passed in pairs fail together. It names those without which
+            the rest pass, and fails the run whatever `--accept` says. Check their switch and its uplinks.
+        collective.left-out (inconclusive): The node failed in pairs, and so was not in the collective.
     """
-    pass_together(nccl_cohorts, findings)
+    pass_together(nccl_together, findings, "nccl.fleet_busbw", "the spine switches, the set-up and the floor")
+
+
+@pytest.mark.gpu
+def test_nccl_xid(node: Node, log_during_nccl: KernelLog, findings: Findings) -> None:
+    """The collectives between nodes raised no Xid or SXid, and no error of a network card.
+
+    Its other codes are those of the checks of the kernel log.
+
+    Thresholds: `kernel.xid`, `kernel.sxid`
+    Run against: a stand-in log over real SSH, simulation
+    Codes:
+        collective.restart (replace): The node restarted twice in a collective. After one restart it is `monitor`.
+    """
+    events = find_events(log_during_nccl, node.thresholds, "gpu", "nvswitch", "infiniband", "efa")
+    gpus = {gpu.pci: gpu.part for gpu in node.gather(GPUS).devices} if events else {}
+    nothing_logged(node, events, gpus, findings)
 
 
 @pytest.mark.neuron
 @pytest.mark.efa
-def test_nccom_pairs(node: Node, nccom_cohorts: Cohorts, findings: Findings) -> None:
+def test_nccom_pairs(placement: object, nccom_pairing: Pairing, findings: Findings) -> None:
     """With a like node, an all-reduce over every NeuronCore is right and as fast as on other pairs.
 
-    Verdicts: `replace` when it is slow or wrong with two proven partners; `reboot` when it hangs with two; `monitor`
-    when it lags or fails once; `inconclusive` without two proven partners, or for set-up
+    Its codes are those of `nccl_pairs`.
+
     Thresholds: `nccom.margin`, `nccom.pair_busbw`, `nccom.size`, `nccom.timeout`
     Run against: simulation
     """
-    passes_in_pairs(node, nccom_cohorts[node.name], findings)
+    passes_in_pairs(nccom_pairing, findings)
 
 
 @pytest.mark.neuron
 @pytest.mark.efa
-def test_nccom_fleet(nccom_cohorts: Cohorts, findings: Findings) -> None:
+def test_nccom_fleet(nccom_together: list[Together], findings: Findings) -> None:
     """All like nodes that passed in pairs run an all-reduce together, rightly and above the floor for their number.
 
-    Verdicts: `inconclusive` when it fails, for the group or nodes that a search finds, whatever `--accept` says;
-    `monitor` when it only misses a guessed floor
+    Its codes are those of `nccl_fleet`.
+
     Thresholds: `nccom.fleet_busbw`, `nccom.fleet_share`, `nccom.scaling_loss`, `nccom.size`, `nccom.timeout`
     Run against: simulation
     """
-    pass_together(nccom_cohorts, findings)
+    pass_together(nccom_together, findings, "nccom.fleet_busbw", "the spine switches, the set-up and the floor")
 
 
-def passes_in_pairs(node: Node, cohort: Cohort, findings: Findings) -> None:
-    if len(cohort.nodes) < 2:
-        pytest.skip("there is no accepted like node to pair it with")
-    standing = cohort.blame.standings.get(node.name)
-    if not standing or not standing.trials:
-        why = cohort.obstacles.get(node.name, "no like node could take part")
-        findings.add("inconclusive", f"it could not be tested in a pair: {why}")
-        return
-    rounds = [f"{trial.stage} with {trial.partner(node.name)}: {trial.account}" for trial in standing.trials]
-    least, busbw = cohort.pair_floor, standing.busbw
+@pytest.mark.neuron
+@pytest.mark.efa
+def test_nccom_log(node: Node, log_during_nccom: KernelLog, findings: Findings) -> None:
+    """The collectives between nodes raised no error of the Neuron or EFA drivers.
+
+    Its codes are those of `nccl_xid`.
+
+    Run against: simulation
+    """
+    nothing_logged(node, find_events(log_during_nccom, node.thresholds, "neuron", "efa"), {}, findings)
+
+
+def passes_in_pairs(pairing: Pairing, findings: Findings) -> None:
+    key, least, busbw = f"{pairing.library}.pair_busbw", pairing.floor, pairing.busbw
     if busbw is not None:
-        findings.metric(cohort.pair_key, busbw, "GB/s", better="higher" if standing.usable else "", limit=least)
-    if standing.state != "cleared":
-        report_suspect(node.name, standing, cohort, findings, rounds)
-    elif least and busbw is not None and busbw < least and cohort.blame.least < least:
+        findings.metric(key, busbw, "GB/s", better="higher" if pairing.usable else "", limit=least)
+    if pairing.state != "cleared":
+        report_suspect(pairing, findings, "collective", "network")
+    elif not pairing.usable:
+        others = f"most like nodes use {pairing.usual_network}" if pairing.usual_network else "as many use another"
+        message = f"NCCL uses the network plugin {pairing.network} here, and {others}: install the same on all"
+        findings.add("inconclusive", message, code="collective.plugin", kind="untested", component="network")
+    elif least and busbw is not None and busbw < least and pairing.least < least:
         message = f"{busbw:.1f} GB/s in pairs, expected at least {least:.1f}"
-        findings.add("monitor", message, evidence=rounds, threshold=cohort.pair_key, measured=busbw, expected=least)
+        findings.add("monitor", message, code="collective.slow", threshold=key, measured=busbw, expected=least)
 
 
-def report_suspect(name: str, standing: Standing, cohort: Cohort, findings: Findings, rounds: list[str]) -> None:
-    blame, section = cohort.blame, cohort.benchmark.name
-    verdict, does = FAULTS[standing.fault]
-    threshold, measured, figures = f"{section} {standing.fault}", None, ""
-    if standing.fault == "slow":
-        measured = standing.busbw or max(trial.busbw for trial in standing.trials)
-        threshold = f"{section}.margin" if measured >= (cohort.pair_floor or 0) or blame.usual else cohort.pair_key
-        figures = f": {measured:.1f} GB/s, expected at least {blame.least:.1f}"
-        figures += f" where most pairs reach {blame.usual:.1f}" if blame.usual else ""
-    message = f"it {does} with {len(standing.telling)} proven partners{figures}"
-    if standing.fault == "set-up":
-        cause = next(trial.detail for trial in reversed(standing.trials) if trial.ending == "set-up")
-        message = f"it {does} in a pair: {cause}"
-    elif standing.state == "lagging":
-        verdict, message = "monitor", f"it is behind its peers with every partner{figures}"
-    elif standing.state == "erratic":
-        verdict = "monitor" if standing.usable else "inconclusive"
-        message = f"it passed, but also {does} in a pair, and the fault did not follow either node"
-    elif standing.state == "with-group":
-        verdict = "inconclusive"
-        message += f"; so do most nodes of {cohort.group_of[name]}, so their switch is the likely cause"
-    elif standing.state == "unproven":
-        verdict = "inconclusive"
+def report_suspect(pairing: Pairing, findings: Findings, family: str, component: str, part: Part | None = None) -> None:
+    if pairing.state == "absent":
+        message = f"it could not be tested in a pair: {pairing.obstacle}"
+        findings.add("inconclusive", message, code=f"{family}.set-up", kind="untested")
+        return
+    verdict, code, kind, does = FAULTS[pairing.fault]
+    name, threshold, measured, figures = pairing.node, "", None, ""
+    if pairing.fault == "slow" and pairing.state != "erratic":
+        measured = pairing.busbw or max(trial.busbw for trial in pairing.trials)
+        by_peers = measured >= (pairing.floor or 0) or pairing.usual
+        threshold = f"{pairing.library}.{'margin' if by_peers else 'pair_busbw'}"
+        figures = f": {measured:.1f} GB/s, expected at least {pairing.least:.1f}"
+        figures += f" where most pairs reach {pairing.usual:.1f}" if pairing.usual else ""
+    message = f"it {does} with {pairing.witnesses} proven partners{figures}"
+    if pairing.fault == "set-up":
+        verdict, code = "inconclusive", "set-up"
+        message = f"it {does} in a pair: {next(t.detail for t in reversed(pairing.trials) if t.ending == 'set-up')}"
+    elif pairing.state == "lagging":
+        verdict, code, message = "monitor", "lagging", f"it is behind its peers with every partner{figures}"
+    elif pairing.state == "erratic":
+        verdict, code = "monitor" if pairing.fault != "wrong" else "inconclusive", "erratic"
+        message = f"it passed, but also {does} in a pair, and the fault did not follow either node: --soak can tell"
+    elif pairing.state == "with-group":
+        verdict, code = "inconclusive", "group"
+        message = f"it {does}{figures}; so do most nodes of {pairing.group}, so their switches are the likely cause"
+    elif pairing.state == "unproven":
+        verdict, code = "inconclusive", "unproven"
         message = f"it {does} in a pair{figures}; too few proven partners show that the fault is its own"
-    proof = "; ".join(f"with {trial.partner(name)}: {trial.outcome}" for trial in standing.trials)
+    rails = pairing.bad_rails
+    proof = "; ".join(f"with {trial.partner(name)}: {trial.outcome}" for trial in pairing.trials)
     findings.add(
         verdict,
-        f"{message} ({proof})",
-        component="network",
-        evidence=rounds,
+        f"{''.join(f'{rail.text}; ' for rail in rails)}{message} ({proof})",
+        code=f"{family}.{code}",
+        kind=kind,
+        component=component,
+        part=part or (rails[0].part if rails else None),
+        evidence=[f"{trial.stage} with {trial.partner(name)}: {trial.account}" for trial in pairing.trials],
         threshold=threshold,
         measured=measured,
-        expected=None if measured is None else blame.least,
+        expected=None if measured is None else pairing.least,
+        reproduce=(rails[0].by_hand if rails else "") or pairing.by_hand,
     )
 
 
-def pass_together(cohorts: Cohorts, findings: Findings) -> None:
-    distinct = list(dict.fromkeys(cohorts.values()))
-    if not any(cohort.rounds for cohort in distinct):
-        pytest.skip("there are no two accepted like nodes")
-    for cohort in distinct:
-        whole = cohort.together()
-        findings.rounds(cohort.rounds)
-        if whole:
-            report_whole(whole, cohort, findings)
+def pass_together(groups: Sequence[Together], findings: Findings, metric: str, beyond: str) -> None:
+    """`beyond` is what to check if no part of a group is to blame alone."""
+    for group in groups:
+        for name, why in group.left_out.items():
+            message = f"{name} was left out of the collective, as it did not pass in pairs: {why}"
+            findings.add("inconclusive", message, code="collective.left-out", kind="untested", nodes=[name])
+        if not (trial := group.trial):
+            continue
+        seen = f"{len(trial.nodes)} nodes passed in pairs, but not together: {trial.account}"
+        if trial.ran:
+            findings.metric(metric, trial.busbw, "GB/s", component=group.name, limit=group.floor or None)
+            seen += f", expected at least {group.floor:.1f}"
+        if group.passed:
+            continue
+        if not group.suspects:
+            where = "a repeat passed, so the fault comes and goes: --soak can tell whose it is"
+        elif len(group.suspects) == len(trial.nodes):
+            where = f"no part of them is to blame alone: check {beyond.format(group.name)}"
+        else:
+            where = f"the rest pass without {group.suspects_named}"
+            where += "" if trial.absent else ": check that switch and its uplinks"
+        findings.add(
+            "inconclusive",
+            f"{seen}; {where}",
+            code="collective.together",
+            evidence=group.search,
+            threshold=group.threshold if trial.ran else "",
+            nodes=group.suspects or trial.nodes,
+        )
 
 
-def report_whole(whole: Whole, cohort: Cohort, findings: Findings) -> None:
-    trial, suspects = whole.trial, whole.suspects
-    seen = f"{len(trial.nodes)} nodes passed in pairs, but not together: {trial.account}"
-    if trial.ran:
-        findings.metric(cohort.fleet_key, trial.busbw, "GB/s", component=cohort.kind, limit=whole.floor or None)
-        seen += f", expected at least {whole.floor:.1f}"
-    if whole.passed:
-        return
-    verdict = "inconclusive"
-    if trial.ran and is_guess(cohort.thresholds, whole.threshold):
-        verdict, seen = "monitor", f"{seen} ({whole.threshold} is only a guess)"
-    if not suspects:
-        where = "a repeat passed, so the fault comes and goes"
-    elif len(suspects) == len(trial.nodes):
-        where = "no part of them is to blame alone: check the spine switches, the set-up and the floor"
-    else:
-        groups = {cohort.group_of[name] for name in suspects}
-        inside = {group for group in groups if all(n in suspects for n in trial.nodes if cohort.group_of[n] == group)}
-        named = [*sorted(inside - {""}), fold(n for n in suspects if cohort.group_of[n] not in inside - {""})]
-        where = f"the rest pass without {', '.join(filter(None, named))}: check that switch and its uplinks"
-    findings.add(
-        verdict,
-        f"{seen}; {where}",
-        evidence=[f"{step.stage} on {fold(step.nodes)}: {step.account}" for step in whole.search],
-        nodes=suspects or trial.nodes,
-    )
+def nothing_logged(node: Node, events: Sequence[Event], known: dict[str, Part], findings: Findings) -> None:
+    for event in events:
+        part = known.get(event.part.pci, event.part) if event.part else None
+        message = f"during the collectives, {event.message}"
+        findings.add(
+            event.verdict, message, code=event.code, kind="event", part=part, evidence=event.lines, time=event.time
+        )
+    if crashes := [crash for crash in node.crashes if crash.key.startswith(("nccl:", "nccom:"))]:
+        message = f"the node restarted {'once' if len(crashes) == 1 else f'{len(crashes)} times'} in a collective"
+        verdict = "monitor" if len(crashes) == 1 else "replace"
+        findings.add(verdict, message, code="collective.restart", evidence=crashes[-1].last_words[-12:])

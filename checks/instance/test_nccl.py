@@ -3,74 +3,135 @@
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node
-from nodeproof.hardware.base import Host
-from nodeproof.hardware.collectives.benchmark import floor, has_fabric
-from nodeproof.hardware.collectives.nccl.commands import ALONE, gpus
-from nodeproof.hardware.collectives.nccl.facts import NcclRun, Row
+from nodeproof import Findings, Node, Untested
+from nodeproof.hardware.collectives import (
+    NCCL_RANKS,
+    NCCL_TESTS,
+    NcclRanks,
+    NcclRun,
+    bandwidth_floor,
+    gpu_count,
+    has_rdma,
+)
 
 pytestmark = pytest.mark.gpu
 
-nccl = nodeproof.probe(ALONE)
+nccl = nodeproof.probe(NCCL_TESTS)
+nccl_ranks = nodeproof.probe(NCCL_RANKS)
 
 
+@pytest.mark.tool("nccl-tests")
 def test_nccl(nccl: list[NcclRun], node: Node, findings: Findings) -> None:
     """A collective over all of the node's GPUs runs to its end, gives the right values and reaches its floor.
 
-    Verdicts: `replace` when one node's GPUs give wrong values; `reboot` when they are under the floor; `inconclusive`
-    when the run is cut off, has the wrong ranks, uses TCP between nodes, or fails on several nodes and so names none
     Thresholds: `nccl.alone_busbw`, `nccl.alone_size`, `nccl.collective`, `nccl.timeout`
     Run against: captured output, reconstructed output, a stand-in program over real SSH, simulation
+    Codes:
+        nccl.wrong (replace): NCCL gave wrong values between the GPUs of one node. For a saved run on several nodes
+            it is `inconclusive`: test them in pairs.
+        nccl.slow (reboot): The GPUs are under the floor together. For saved output it is `inconclusive`, since its
+            settings are not known.
+        nccl.lost-traffic (inconclusive): A card gave up on a transfer. Test both ends in pairs.
+        nccl.sockets (inconclusive): NCCL used TCP between nodes that have RDMA. Check its network plugin.
+        nccl.failed (inconclusive): The run failed, was cut off, or had the wrong ranks. The message has the cause.
     """
     for number, run in enumerate(nccl, 1):
-        part = f"run {number}" if len(nccl) > 1 else ""
+        component = f"run {number}" if len(nccl) > 1 else ""
         if run.version:
             findings.version("NCCL", run.version)
-        sound = ran_properly(run, node.host, findings, part)
+        sound = ran_properly(run, node, findings, component)
         if run.largest and run.rank_count != 1:
-            fast_enough(run, run.largest, node.host, findings, part, judged=sound)
+            fast_enough(run, node, findings, component, judged=sound)
 
 
-def node_count(run: NcclRun, host: Host) -> int | None:
+@pytest.mark.stands_in_for("nccl-tests")
+@pytest.mark.examines("gpu")
+def test_nccl_ranks(nccl_ranks: NcclRanks, node: Node, findings: Findings) -> None:
+    """nodeproof's own ranks, one on each GPU, all-reduce with every element right, and reach the floor.
+
+    It needs only python3 and the NCCL library. Its other codes are those of `nccl`.
+
+    Thresholds: `nccl.alone_busbw`, `nccl.alone_size`, `nccl.library`, `nccl.timeout`
+    Run against: a stand-in library over real SSH, simulation
+    Codes:
+        nccl.hung (inconclusive): The all-reduce began and did not end. Look for an Xid, and test the node again.
+        missing.nccl (inconclusive): The library was found, but the ranks could not start with it. If nccl-tests
+            ran, this check is only listed as not tested.
+    """
+    ranks, busbw = nccl_ranks.ranks, nccl_ranks.busbw
+    if wrong := [rank for rank in ranks if rank.wrong]:
+        # Every rank gets the same sum, so only an error that one rank alone sees points at its GPU.
+        message = f"NCCL gave {nccl_ranks.wrong} wrong values between the GPUs of one node"
+        part = wrong[0].part if len(wrong) == 1 else None
+        findings.add("replace", message, code="nccl.wrong", kind="wrong-data", part=part)
+    elif busbw is None:
+        failed = sorted((rank for rank in ranks if rank.error), key=lambda rank: "remote process" in rank.error)
+        why = f"on GPU {failed[0].gpu}, {nccl_ranks.why_failed(failed[0])}" if failed else nccl_ranks.no_meeting
+        if not any(rank.stage in ("running", "done") for rank in ranks):
+            why = why or "the ranks did not meet in time"
+            raise Untested(
+                f"{nccl_ranks.library} could not start: {why}; try another as nccl.library", code="missing.nccl"
+            )
+        if why:
+            raise Untested(f"the all-reduce failed {why}", code="nccl.failed")
+        raise Untested("the all-reduce did not end in time: look for an Xid, and test again", code="nccl.hung")
+    findings.examined(*(rank.part for rank in ranks if rank.finished))
+    if busbw and not wrong:
+        least = bandwidth_floor(node.thresholds, "nccl.alone_busbw")
+        findings.metric("nccl.ranks_busbw", busbw, "GB/s", better="higher", limit=least)
+        if least is not None and busbw < least:
+            message = f"{busbw:.1f} GB/s of bus bandwidth at {nccl_ranks.mib} MiB, expected at least {least:.1f}"
+            findings.add(
+                "reboot", message, code="nccl.slow", threshold="nccl.alone_busbw", measured=busbw, expected=least
+            )
+
+
+def node_count(run: NcclRun, node: Node) -> int | None:
     if run.hosts:
         return len(run.hosts)
-    per_node = host.thresholds.gpu.count
+    per_node = node.thresholds.gpu.count
     return -(-run.rank_count // per_node) if run.rank_count and per_node else None
 
 
-def ran_properly(run: NcclRun, host: Host, findings: Findings, part: str) -> bool:
-    nodes, sockets = node_count(run, host), run.networks.get("Socket")
-    no_fabric = bool(host.instance_type) and host.thresholds.efa.most == 0
-    verdict, lines = "inconclusive", run.errors
-    if run.wrong_lines and nodes == 1:
-        message = "NCCL gave wrong values between the GPUs of one node"
-        findings.add("replace", message, component=part, evidence=run.wrong_lines, threshold="nccl-tests -c 1")
-        return False
+def ran_properly(run: NcclRun, node: Node, findings: Findings, component: str) -> bool:
+    nodes, sockets, row = node_count(run, node), run.networks.get("Socket"), run.largest
+    no_rdma = bool(node.instance_type) and node.thresholds.efa.most == 0
+    verdict, code, lines = "inconclusive", "nccl.failed", run.errors
     if run.wrong_lines:
-        message, lines = "NCCL gave wrong values; only runs in pairs can tell which node did", run.wrong_lines
-    elif run.lost:
-        lost, lines = run.lost[0], [lost.line for lost in run.lost]
+        where = " between the GPUs of one node" if nodes == 1 else "; only runs in pairs can tell which node did"
+        findings.add(
+            "replace" if nodes == 1 else "inconclusive",
+            f"NCCL gave wrong values{where}",
+            code="nccl.wrong",
+            kind="wrong-data",
+            component=component,
+            evidence=run.wrong_lines,
+        )
+        return False
+    if run.lost:
+        code, lost, lines = "nccl.lost-traffic", run.lost[0], [lost.line for lost in run.lost]
         ends = f"{' '.join(filter(None, [lost.host, lost.card])) or 'a node'} to {lost.peer or 'a peer'}"
         message = f"traffic from {ends} was lost; the fault may be at either end or between them"
     elif run.errors:
         message = f"nccl-tests failed: {run.errors[0]}"
-    elif not host.from_file and len(run.ranks) != gpus(host):
-        message = f"nccl-tests ran on {len(run.ranks)} GPUs, not {gpus(host)}"
-    elif host.from_file and (run.rank_count == 1 or (run.largest and run.largest.algbw > 1 and not run.largest.busbw)):
+    elif run.gpus_asked and len(run.ranks) != gpu_count(node):
+        message = f"nccl-tests ran on {len(run.ranks)} GPUs, not {gpu_count(node)}: test the node again"
+    elif run.gpus_asked != 1 and (run.rank_count == 1 or (row and row.algbw > 1 and not row.busbw)):
         message = "the run had one rank, so nothing was exchanged: was nccl-tests built without MPI=1?"
-    elif sockets and nodes != 1 and has_fabric(host) and not no_fabric:
-        verdict, lines = "inconclusive" if nodes else "monitor", [sockets]
+    elif sockets and nodes != 1 and has_rdma(node) and not no_rdma:
+        verdict, code, lines = "inconclusive" if nodes else "monitor", "nccl.sockets", [sockets]
         message = "NCCL used TCP sockets, not RDMA: between nodes that is a fault of its network plugin or settings"
-    elif not run.complete or not run.largest:
+    elif not run.complete or not row:
         message = "the output ends before the footer: the run hung, was ended, or the text is cut off"
     else:
         return True
-    findings.add(verdict, message, component=part, evidence=lines)
+    findings.add(verdict, message, code=code, kind="untested", component=component, evidence=lines)
     return False
 
 
-def fast_enough(run: NcclRun, row: Row, host: Host, findings: Findings, part: str, *, judged: bool) -> None:
-    settings, nodes, ranks = host.thresholds.nccl, node_count(run, host), run.rank_count
+def fast_enough(run: NcclRun, node: Node, findings: Findings, component: str, *, judged: bool) -> None:
+    settings, nodes, row = node.thresholds.nccl, node_count(run, node), run.largest
+    assert row
     key, size = "nccl.fleet_busbw", settings.size
     if nodes == 1:
         key, size = "nccl.alone_busbw", settings.alone_size
@@ -78,23 +139,30 @@ def fast_enough(run: NcclRun, row: Row, host: Host, findings: Findings, part: st
         key = "nccl.pair_busbw"
     comparable = (
         nodes is not None
-        and ranks == nodes * gpus(host)
-        and run.groups in ((0, 1) if nodes == 1 else (0, 1, gpus(host)))
+        and run.rank_count == nodes * gpu_count(node)
+        and run.groups in ((0, 1) if nodes == 1 else (0, 1, gpu_count(node)))
         and run.collective == settings.collective
         and row.size >= 0.99 * size * 2**20
     )
-    least = floor(host.thresholds, key, nodes or 1) if comparable else None
-    findings.metric("nccl.busbw", row.busbw, "GB/s", component=part, better="higher" if judged else "", limit=least)
+    least = bandwidth_floor(node.thresholds, key, nodes or 1) if comparable else None
+    findings.metric(
+        "nccl.busbw", row.busbw, "GB/s", component=component, better="higher" if judged else "", limit=least
+    )
     seen = f"{row.busbw:.1f} GB/s of bus bandwidth at {row.size / 2**20:g} MiB"
     if judged and least is not None and row.busbw < least:
-        # A file does not show the settings that it was run with, and some of them slow a healthy node.
-        verdict = "inconclusive" if host.from_file else "reboot"
-        message = f"{seen}, expected at least {least:.1f}"
+        # Some settings slow a healthy node, so a run whose settings are not known condemns nothing.
         findings.add(
-            verdict, message, component=part, evidence=[row.line], threshold=key, measured=row.busbw, expected=least
+            "reboot" if run.gpus_asked else "inconclusive",
+            f"{seen}, expected at least {least:.1f}",
+            code="nccl.slow",
+            component=component,
+            evidence=[row.line],
+            threshold=key,
+            measured=row.busbw,
+            expected=least,
         )
-    elif judged and least is None and host.from_file:
-        why = "no floor is known for such a run" if host.instance_type else "give --instance-type to judge it"
-        findings.add("healthy", f"{seen}; {why}", component=part)
+    elif judged and least is None and not run.gpus_asked:
+        why = "no floor is known for such a run" if node.instance_type else "give --instance-type to judge it"
+        findings.add("healthy", f"{seen}; {why}", code="nccl.slow", component=component)
     if judged and not any(row.validated for row in run.rows):
-        findings.add("healthy", "its values were not checked: run it with -c 1", component=part)
+        findings.untested("NCCL's values were not checked: run it with -c 1")

@@ -1,191 +1,157 @@
-"""Runs a collective on like nodes: the proof of the launcher, the pair rounds, then all together."""
+"""The collectives between like nodes: which benchmark runs on which fabric, and what the checks are told of it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
-import msgspec
-
-from nodeproof.engine.node import Node, digest
+from nodeproof.engine import job, pairings
+from nodeproof.engine.node import Node, gather_all
+from nodeproof.engine.rounds import Members, Rounds
 from nodeproof.fleet import bisection
-from nodeproof.fleet.blame import Pair, investigate
-from nodeproof.hardware.base import Host, Tool
-from nodeproof.hardware.collectives.benchmark import Benchmark, floor, is_guess, scaled
-from nodeproof.hardware.collectives.launcher import PLACE, Launch, Place
-from nodeproof.model.command import Command, Result
-from nodeproof.model.errors import Untested
+from nodeproof.hardware.collectives import NCCL_LIBRARY, PLACEMENT, Pairing, Together, has_rdma
+from nodeproof.hardware.collectives.benchmark import Benchmark
+from nodeproof.hardware.collectives.nccl.ranks import OWN_RANKS
+from nodeproof.hardware.nvidia import GPUS
 from nodeproof.model.round import Round
 from nodeproof.model.trial import Trial
-from nodeproof.model.verdict import Level
-
-
-@dataclass(frozen=True)
-class Whole:
-    """All the usable nodes of a cohort together."""
-
-    trial: Trial
-    floor: float
-    """0 if there is none."""
-    threshold: str
-    """Where the floor comes from."""
-    passed: bool
-    suspects: list[str]
-    """If it failed: those without which the rest pass. All, if that cannot be told; none, if a repeat passed."""
-    search: list[Trial]
 
 
 class Cohort:
-    """Like nodes. Making one runs its pair rounds, with the settings of its first node."""
+    """Like nodes. Each `run_` method is called once, and `run_pairs` first."""
 
-    def __init__(self, nodes: Sequence[Node], benchmark: Benchmark) -> None:
-        self.benchmark = benchmark
-        self.nodes = {node.name: node for node in nodes}
-        self._host = nodes[0].host
-        self.kind, self.thresholds = nodes[0].host.kind, nodes[0].thresholds
-        self.settings = benchmark.settings(self.thresholds)
-        self.obstacles: dict[str, str] = {}
-        """Why a node could not take part."""
-        self.rounds: list[Round] = []
-        self._places: dict[str, Place] = {}
-        self._by_address = False
-        if len(nodes) > 1:
-            self._find_places()
-        self.group_of = bisection.groups_of(
-            {name: [*self.nodes[name].host.target.groups, place.switch] for name, place in self._places.items()}
-        )
-        self.pair_key, self.fleet_key = f"{benchmark.name}.pair_busbw", f"{benchmark.name}.fleet_busbw"
-        self.pair_floor = floor(self.thresholds, self.pair_key)
-        self.blame = investigate(
-            self._prove_launcher(),
-            partial(self._round, "pairs", self._pair),
-            margin=self.settings.margin / 100,
-            floor=0 if is_guess(self.thresholds, self.pair_key) else self.pair_floor or 0,
-            group_of=self.group_of,
-        )
-        for trial in self.blame.trials:
-            self._note(trial, trial.busbw >= self.blame.least)
+    def __init__(self, members: Members, benchmark: Benchmark, accepted: Collection[str]) -> None:
+        """In a saved run, the members also include nodes that took part and are no longer `accepted`."""
+        self.members, self.accepted = members, [name for name in members.nodes if name in accepted]
+        groups = {name: [*node.host.target.groups, members.places[name].switch] for name, node in members.nodes.items()}
+        group_of = bisection.groups_of(groups)
+        self._vendor = Rounds(members, benchmark, group_of)
+        self.rails = Rounds(members, OWN_RANKS, group_of)
+        self.network = self._vendor
+        """The rounds that judge the network: the vendor's, or those of our own ranks where they stand in."""
+        self.nvlink: Rounds | None = None
+        self._stand_in = ""
+        self._unrecorded: list[Round] = []
+        self._judged: set[tuple[bool, str]] = set()
+        """The nodes against which a check has been given something, each with whether that was about NVLink."""
 
-    def together(self) -> Whole | None:
-        """None if fewer than two nodes came through the pair rounds."""
-        names = [name for name, standing in self.blame.standings.items() if standing.usable]
-        if len(names) < 2:
-            return None
-        trials: list[Trial] = []
+    def run_pairs(self) -> None:
+        vendor, own, nodes = self._vendor, self.rails, self.members.nodes.values()
+        if len(nodes) < 2:
+            return
+        has_own, soaking = vendor.benchmark.name == own.benchmark.name, self.members.first.cycle > 0
+        may_stand_in = has_own and not any(node.requires("nccl-tests") for node in nodes)
+        # Only our own ranks load the GPUs beside the network, so in a soak they go first.
+        if may_stand_in and soaking:
+            self._run(own)
+        if not own.worked:
+            self._run(vendor)
+        if has_own and not (may_stand_in and soaking) and (has_rdma(self.members.host) or not vendor.worked):
+            self._run(own)
+        if may_stand_in and not vendor.worked and (own.worked or own.blame.trials):
+            self.network = own
+            causes = [*vendor.obstacles.values(), *(trial.detail for trial in vendor.blame.trials)]
+            self._stand_in = causes[0] if causes and own.worked else ""
+        self._note(vendor, vendor.failed_launches)
+        self._note(self.network, self.network.blame.trials)
+        if self.network is not own:
+            self._note(own, [replace(t, stage=t.stage.replace("pairs", "rails")) for t in own.blame.trials])
 
-        def passes(members: list[str]) -> bool:
-            trial = self._collective(members, f"search {len(trials)}" if trials else "all together", pair=False)
-            trials.append(trial)
-            fast = trial.busbw >= self._fleet_floor(len(members))[0]
-            self._note(trial, fast)
-            return trial.ran and fast
+    def run_nvlink_pairs(self) -> None:
+        """Within each NVLink domain. A pair is compared with those of every domain, so a slow domain shows too."""
+        domains = {name: gpus.domain for name, gpus in gather_all(self.members.nodes.values(), GPUS).items()}
+        if domain_of := {name: domain for name, domain in domains.items() if domain}:
+            benchmark = OWN_RANKS if self.rails.worked else self.network.benchmark
+            self.nvlink = Rounds(self.members, benchmark, domain_of, nvlink=True)
+            self._run(self.nvlink)
+            self._note(self.nvlink, self.nvlink.blame.trials)
 
-        passed = passes(names)
-        suspects = [] if passed else bisection.locate(names, self.group_of, passes)
-        return Whole(trials[0], *self._fleet_floor(len(names)), passed, suspects, trials[1:])
+    def run_together(self, rounds: Rounds) -> list[Together]:
+        """All that passed in pairs at once; over NVLink, those of each domain."""
+        parts: dict[str, list[str]] = defaultdict(list)
+        for name, group in rounds.group_of.items():
+            parts[group if rounds.nvlink else self.members.host.kind].append(name)
+        found = {name: pairings.of(rounds, name) for name in rounds.group_of}
 
-    def _fleet_floor(self, count: int) -> tuple[float, str]:
-        if (least := floor(self.thresholds, self.fleet_key, count)) is not None:
-            return least, self.fleet_key
-        in_pairs = self.blame.usual * self.benchmark.streams(self._host)
-        least = scaled(in_pairs * self.settings.fleet_share / 100, self.settings, count)
-        return least, f"{self.benchmark.name}.fleet_share"
+        def run(part: str) -> tuple[Together, list[Trial]]:
+            whole = rounds.run_together([name for name in parts[part] if found[name].usable], parts[part])
+            unjudged = [n for n in parts[part] if n in self.accepted and (rounds.nvlink, n) not in self._judged]
+            trials = [whole.trial, *whole.search] if whole else []
+            return pairings.together(rounds, part, whole, [found[name] for name in unjudged]), trials
 
-    def _note(self, trial: Trial, fast: bool) -> None:
-        result = ("passed" if fast else "slow") if trial.ran else trial.ending
-        busbw = trial.busbw if trial.ran else None
-        self.rounds.append(Round(self.benchmark.name, trial.stage, trial.nodes, result, busbw, "GB/s"))
+        wanted = [part for part, names in parts.items() if len(names) > 1]
+        with ThreadPoolExecutor(max(1, len(wanted)), "nodeproof domain") as pool:
+            ended = list(pool.map(run, wanted))
+        self._note(rounds, [trial for _, trials in ended for trial in trials])
+        return [together for together, _ in ended]
 
-    def _find_places(self) -> None:
-        for node in self.nodes.values():
-            node.request([PLACE])
-        for name, node in self.nodes.items():
-            try:
-                self._places[name] = node.gather(PLACE)
-            except Untested as error:
-                self.obstacles[name] = str(error)
+    def pairing(self, rounds: Rounds, name: str) -> Pairing:
+        """For a check to judge. What it finds against the node is then not held against it again by later checks."""
+        found, fabric = pairings.of(rounds, name), (rounds.nvlink, name)
+        if rounds is self.network:
+            found = replace(found, stand_in=self._stand_in)
+            if rounds is not self.rails and found.state != "cleared":
+                found = pairings.with_rails(found, pairings.of(self.rails, name))
+            if found.state == "absent" and rounds is self._vendor and name in self.rails.obstacles:
+                also = f"; nor can nodeproof's own ranks run: {self.rails.obstacles[name]}"
+                found = replace(found, obstacle=found.obstacle + also)
+        judged = fabric in self._judged
+        if found.state != "cleared" or not found.usable:
+            self._judged.add(fabric)
+        return replace(found, judged=judged)
 
-    def _prove_launcher(self) -> list[str]:
-        """The nodes that can launch on another and be launched on. The same rounds find those that cannot."""
-        names = list(self._places)
-        if len(names) < 2:
-            return []
-        attempt = partial(investigate, names, margin=1, group_of=self.group_of)
-        proof = attempt(partial(self._round, "launch", self._launches))
-        if not proof.usual and self._launch(names, "").launcher == "mpirun":
-            self._by_address = True  # Their host names may mean nothing to each other.
-            second = attempt(partial(self._round, "launch by address", self._launches))
-            proof = second if second.usual else proof
-        for name, standing in proof.standings.items():
-            if not standing.usable:
-                last = (standing.telling or standing.trials)[-1]
-                self.obstacles[name] = f"it and {last.partner(name)} cannot launch on each other: {last.detail}"
-                self._note(last, False)
-        return [name for name in names if name not in self.obstacles]
+    def new_rounds(self) -> list[Round]:
+        """Those that have run since the last call, for the record."""
+        new, self._unrecorded = self._unrecorded, []
+        return new
 
-    def _round(self, title: str, run: Callable[[Pair, str], Trial], number: int, pairs: list[Pair]) -> list[Trial]:
-        with ThreadPoolExecutor(len(pairs), "nodeproof round") as pool:
-            return list(pool.map(lambda pair: run(pair, f"{title}, round {number}"), pairs))
+    def _run(self, rounds: Rounds) -> None:
+        for name in rounds.group_of:
+            place = self.members.places[name]
+            if place.problem:
+                rounds.obstacles[name] = place.problem
+            elif place.lacks_nccl_tests and rounds.benchmark.mark:
+                rounds.obstacles[name] = pairings.no_nccl_tests(self.members.host)
+        if not rounds.benchmark.mark:
+            rounds.obstacles |= self._without_usual_library(rounds.group_of)
+        rounds.run_pairs()
 
-    def _launch(self, names: Sequence[str], stage: str) -> Launch:
-        nccl, leader = self.thresholds.nccl, self.nodes[names[0]]
-        own = self.benchmark.name == "nccl"
-        return Launch(
-            key=f"{self.benchmark.name}:{stage}:{digest(' '.join(names))}",
-            places=[self._places[name] for name in names],
-            launcher=nccl.launcher if own else "mpirun",
-            options=nccl.launcher_options if own else (),
-            by_address=self._by_address,
-            run_id=leader.run_id,
-            allocation=leader.allocation,
-        )
+    def _without_usual_library(self, names: Collection[str]) -> dict[str, str]:
+        """Ranks of different versions cannot run together."""
+        libraries = gather_all((self.members.nodes[name] for name in names), NCCL_LIBRARY)
+        versions = Counter(library.version for library in libraries.values() if not library.problem)
+        usual = max(versions, key=versions.__getitem__, default="")
+        unlike = "it has NCCL {}, and like nodes have {}: install the same on all, or set nccl.library"
+        return {
+            name: library.problem or unlike.format(library.version, usual)
+            for name, library in libraries.items()
+            if library.problem or library.version != usual
+        }
 
-    def _launches(self, pair: Pair, stage: str) -> Trial:
-        try:
-            for names in (pair, pair[::-1]):
-                self.nodes[names[0]].gather(self._launch(names, stage).proof())
-        except Untested as error:
-            return Trial(pair, "set-up", detail=str(error), stage=stage)
-        return Trial(pair, busbw=1, stage=stage)
-
-    def _pair(self, pair: Pair, stage: str) -> Trial:
-        return self._collective(pair, stage, pair=True)
-
-    def _collective(self, names: Sequence[str], stage: str, *, pair: bool) -> Trial:
-        """The first node runs the launcher as a load. Each of the others is held for as long as that takes."""
-        launch, leader = self._launch(names, stage), self.nodes[names[0]]
-        host, mark = msgspec.structs.replace(leader.host, thresholds=self.thresholds), self.benchmark.mark(launch)
-        holds = {name: self.nodes[name].hold(*launch.hold(mark, self.settings.timeout)) for name in names[1:]}
-        result = None
-        try:
-            if not any(hold.ready.result().failure for hold in holds.values()):
-                result = leader.gather(self._launcher_job(host, launch, mark, pair))
-        finally:
-            for hold in holds.values():
-                hold.released.set()
-        ends = {name: hold.ended.result() for name, hold in holds.items()}
-        # A hold that merely outlasted a launcher which hung takes nothing from that finding.
-        harmless = ("", "timeout") if result and result.failure == "timeout" else ("",)
-        trouble = [f"{name}: {end.cause}" for name, end in ends.items() if end.failure not in harmless]
-        if result is None or trouble:
-            return Trial(tuple(names), "set-up", detail="; ".join(trouble[:3]), stage=stage)
-        return replace(self.benchmark.read(host, launch, result), nodes=tuple(names), stage=stage)
-
-    def _launcher_job(self, host: Host, launch: Launch, mark: str, pair: bool) -> Tool[Result]:
-        def command(_: Host) -> Command:
-            plain = self.benchmark.command(host, launch, pair)
-            return msgspec.structs.replace(plain, undo=launch.cleanup(mark, leader=True), guard=launch.guard)
-
-        return Tool(self.benchmark.tool, command, lambda result: result, when="load", level=Level.DEEP, key=launch.key)
+    def _note(self, rounds: Rounds, trials: Sequence[Trial]) -> None:
+        collective = f"{rounds.benchmark.name}{'-nvlink' if rounds.nvlink else ''}"
+        for trial in trials:
+            least = rounds.blame.least if ", round " in trial.stage else rounds.fleet_floor(len(trial.nodes))[0]
+            result = ("passed" if trial.busbw >= least else "slow") if trial.ran else trial.ending
+            value, cycle = trial.busbw if trial.ran else None, self.members.first.cycle
+            self._unrecorded.append(
+                Round(collective, trial.stage, trial.nodes, result, value, "GB/s", trial.rails, cycle)
+            )
 
 
-def pair_rounds(nodes: Sequence[Node], benchmark: Benchmark) -> dict[str, Cohort]:
-    """Each node's cohort, by the node's name. The cohorts run at once."""
-    alike: dict[tuple[str, int], list[Node]] = defaultdict(list)
+def cohorts(fleet: Sequence[Node], accepted: Collection[str], benchmark: Benchmark) -> list[Cohort]:
+    """The accepted nodes to which the benchmark applies, by kind. `fleet` has every node of the run."""
+    able = [node for node in fleet if benchmark.applies(node.host)]
+    recorded = job.recorded(able, benchmark.name) if able else None
+    took_part = {name for ended in (recorded or {}).values() for name in ended.nodes}
+    nodes = [node for node in able if node.name in accepted or node.name in took_part]
+    found = gather_all(nodes, PLACEMENT)
+    places = {node.name: found[node.name].as_chosen_for(node.host) for node in nodes}
+    alike: dict[tuple[str, int], dict[str, Node]] = defaultdict(dict)
+    usual_ranks = Counter((n.host.kind, benchmark.ranks(n.host, places[n.name])) for n in nodes)
     for node in nodes:
-        if benchmark.applies(node.host):
-            alike[node.host.kind, benchmark.ranks(node.host)].append(node)
-    with ThreadPoolExecutor(max(1, len(alike)), "nodeproof cohort") as pool:
-        cohorts = list(pool.map(partial(Cohort, benchmark=benchmark), alike.values()))
-    return {name: cohort for cohort in cohorts for name in cohort.nodes}
+        kind = node.host.kind, benchmark.ranks(node.host, places[node.name])
+        if places[node.name].problem and benchmark.name == "nccom":  # Its cores are unknown, not unlike.
+            kind = max((other for other in usual_ranks if other[0] == kind[0]), key=usual_ranks.__getitem__)
+        alike[kind][node.name] = node
+    return [Cohort(Members(members, places, recorded), benchmark, accepted) for members in alike.values()]

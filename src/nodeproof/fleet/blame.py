@@ -1,7 +1,7 @@
 """Which node a failed collective is due to. Pairs run in rounds, and a fault must follow a node to be its own."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -101,6 +101,8 @@ def _conclusion(nodes: Sequence[str], seen: "_Evidence", groups: Mapping[str, st
     standings = {node: seen.standing(node) for node in nodes}
     _spare_marginal(standings, seen)
     _spare_groups(standings, groups)
+    if seen.usual:
+        _name_groups(standings, groups)
     return Blame(standings, seen.trials, seen.usual, seen.least)
 
 
@@ -253,3 +255,14 @@ def _spare_groups(standings: dict[str, Standing], groups: Mapping[str, str]) -> 
     for node in blamed:
         if counts[groups[node]] >= 2 and counts[groups[node]] * 2 > sizes[groups[node]]:
             standings[node] = replace(standings[node], state="with-group")
+
+
+def _name_groups(standings: dict[str, Standing], groups: Mapping[str, str]) -> None:
+    """Where pairs stay within their groups, a bad switch leaves a whole group with no proven node."""
+    members = defaultdict(list)
+    for node, standing in standings.items():
+        if standing.trials and groups[node]:
+            members[groups[node]].append(node)
+    for nodes in members.values():
+        if len(nodes) > 2 and all(standings[n].state == "unproven" and not standings[n].telling for n in nodes):
+            standings |= {node: replace(standings[node], state="with-group") for node in nodes}

@@ -233,7 +233,7 @@ def _finding(
     return Finding(
         check=f"{library}_pairs",
         verdict=verdict,
-        code=f"{fabric or 'collective'}.{code}",
+        code=f"{'nvlink-' if fabric else ''}collective.{code}",
         kind=kind,
         component="NVLink" if fabric else "network",
         part=place[1].part(place[0].round.nodes, node) if place else None,

@@ -19,7 +19,7 @@ class Rail(Struct, frozen=True):
 
     def end(self, nodes: Sequence[str], node: str) -> str:
         """What to call this rail at one of the pair's nodes."""
-        return self.cards[nodes.index(node)] or f"the rail of GPU {self.index}"
+        return self.cards[nodes.index(node)] or f"GPU {self.index}"
 
     def part(self, nodes: Sequence[str], node: str) -> Part | None:
         """The cable at that node, with the far end of the path that was measured. An EFA has no cable to swap."""

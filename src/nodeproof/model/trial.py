@@ -36,7 +36,6 @@ class Trial:
     """By node: what NCCL calls the network that it used there."""
     absent: tuple[str, ...] = ()
     """The nodes whose ranks never joined or died, while the others waited."""
-    by_hand: str = ""
 
     @property
     def ran(self) -> bool:

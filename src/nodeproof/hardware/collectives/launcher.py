@@ -6,20 +6,12 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nodeproof.hardware.base import Host, Program, Tool, completed, unreadable
+from nodeproof.hardware.base import Host, Tool, completed
+from nodeproof.hardware.collectives.placement import Place
+from nodeproof.hardware.collectives.programs import LAUNCHERS
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.text import last_line, one_line
-from nodeproof.model.verdict import Level
-
-PROGRAMS = {
-    "mpirun": Program(
-        "mpirun",
-        "install Open MPI, or set nccl.launcher",
-        ("/opt/amazon/openmpi/bin", "/opt/hpcx*/ompi/bin", "/usr/local/mpi/bin", "/usr/mpi/gcc/openmpi-*/bin"),
-    ),
-    "srun": Program("srun", "install Slurm, or set nccl.launcher", ("/opt/slurm/bin",)),
-}
 
 _PROOF_SECONDS = 120
 _HOLD_SLACK = 300
@@ -31,20 +23,7 @@ _OPEN_MPI = """\
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_pml="${OMPI_MCA_pml:-ob1}" OMPI_MCA_btl="${OMPI_MCA_btl:-tcp,self}"
 """
-_OTHER_INTERFACES = 'export OMPI_MCA_btl_tcp_if_exclude="${OMPI_MCA_btl_tcp_if_exclude:-lo,docker0,veth_def_agent}"\n'
-
-_PLACE = r"""
-PATH=$PATH:/opt/slurm/bin
-echo "hostname=$(uname -n)"
-echo "addresses=$(echo "$SSH_CONNECTION" | cut -d' ' -f3) $(hostname -I 2>/dev/null)"
-if command -v scontrol >/dev/null; then
-    name=$(timeout 10 scontrol show aliases "$(uname -n | cut -d. -f1)" 2>/dev/null | cut -d' ' -f1)
-    echo "slurm=$name"
-    [ -z "$name" ] || timeout 10 scontrol show node "$name" 2>/dev/null | grep CPUTot=
-    [ -z "$name" ] || timeout 10 scontrol show topology "$name" 2>/dev/null
-fi
-true
-"""
+_OTHER_INTERFACES = "lo,docker0,veth_def_agent,virbr0,nodelocaldns"
 
 # A rank is known by a variable in its environment. The next round needs the accelerators, so it is waited for.
 _KILL_RANKS = r"""
@@ -82,44 +61,12 @@ exit 1
 
 
 @dataclass(frozen=True)
-class Place:
-    """What other nodes call a node. The runner's name for it may be an alias that only the runner knows."""
-
-    hostname: str
-    address: str
-    slurm_name: str
-    switch: str
-    """Its leaf switch or block in Slurm's topology."""
-    slurm_cpus: int = 0
-    """How many a job can have. 0 if Slurm did not say."""
-
-
-def _place(result: Result) -> Place:
-    text = completed(result).stdout
-    values = {name: value.strip() for name, _, value in (line.partition("=") for line in text.splitlines())}
-    if not re.fullmatch(r"\w[\w.-]*", hostname := values.get("hostname", "")):
-        raise unreadable("uname", result)
-    addresses = re.findall(r"(?<!\S)\d+\.\d+\.\d+\.\d+(?!\S)", values.get("addresses", ""))
-    switch = re.search(r"^SwitchName=(\S+) Level=0 |^BlockName=(\S+)", text, re.MULTILINE)
-    cpus = re.findall(r"\bCPU(?:Efctv|Tot)=(\d{1,6})", text)
-    return Place(
-        hostname=hostname,
-        address=min(addresses, key=lambda address: address.startswith("127."), default=hostname),
-        slurm_name=values.get("slurm") or hostname.partition(".")[0],
-        switch=switch[1] or switch[2] if switch else "",
-        slurm_cpus=min(map(int, cpus), default=0),
-    )
-
-
-PLACE = Tool("placement", lambda _: Command(script=_PLACE, timeout=30), _place)
-
-
-@dataclass(frozen=True)
 class Launch:
-    """One start of ranks on some nodes, from the first of them."""
+    """One start of ranks on some nodes. The first leads: it runs the launcher, or the others report to it."""
 
     key: str
     """Its identity in the evidence."""
+    nodes: tuple[str, ...]
     places: Sequence[Place]
     launcher: str
     options: Sequence[str] = ()
@@ -127,6 +74,11 @@ class Launch:
     run_id: str = ""
     allocation: str = ""
     """The Slurm job that nodeproof runs in."""
+    in_pair: bool = False
+    """It is a pair round, in which each accelerator talks only to its like on the other node."""
+    nvlink: bool = False
+    """It tests the NVLink between the nodes of one domain. Otherwise that is switched off."""
+    soaking: bool = False
 
     @property
     def targets(self) -> list[str]:
@@ -150,6 +102,10 @@ class Launch:
         else:
             own = [f"--nodes={count}", f"--nodelist={','.join(self.targets)}", f"--ntasks={count * ranks_per_node}"]
             own += [f"--ntasks-per-node={ranks_per_node}", "--mpi=pmix", "--cpu-bind=none", "--kill-on-bad-exit=1"]
+            # A step gets only the GPUs that it asks for, even in a job that has the whole node.
+            gpus = min(place.slurm_gpus for place in self.places)
+            if gpus and not any(option.startswith(("--gpus", "--gres", "-G")) for option in self.options):
+                own.append(f"--gpus-per-node={gpus}")
             if self.allocation:
                 own += [f"--jobid={self.allocation}", "--overlap"]
             else:
@@ -163,48 +119,59 @@ class Launch:
         own = self.arguments(ranks_per_node)
         if self.launcher == "srun":
             own = [f"--job-name={self.tag}", f"--time={int(seconds // 60) + 2}", *own]
-        # Open MPI refuses a list of interfaces to use together with a list of those to avoid.
-        avoid = "" if any("btl_tcp_if_" in option for option in self.options) else _OTHER_INTERFACES
         # Called by its full path, mpirun finds its own daemon in the same place on the other nodes.
         return (
-            f"{PROGRAMS[self.launcher].require(host)}{_OPEN_MPI}"
-            + (f'[ -n "$OMPI_MCA_btl_tcp_if_include" ] || {avoid}' if avoid else "")
-            + f'exec "$(command -v {self.launcher})" {shlex.join([*own, *rank])}\n'
+            f"{LAUNCHERS[self.launcher].require(host)}{_OPEN_MPI}{self.interfaces}"
+            f'exec "$(command -v {self.launcher})" {shlex.join([*own, *rank])}\n'
         )
+
+    @property
+    def interfaces(self) -> str:
+        """Shell code that keeps Open MPI off interfaces such as virbr0, whose address is the same on every node."""
+        if any("btl_tcp_if_" in option for option in self.options):
+            return ""
+        subnets = dict.fromkeys(place.subnet for place in self.places)
+        choice = f"exclude={_OTHER_INTERFACES}" if "" in subnets else f"include={','.join(subnets)}"
+        # Open MPI refuses a list of interfaces to use together with a list of those to avoid.
+        chosen = '[ -n "$OMPI_MCA_btl_tcp_if_include$OMPI_MCA_btl_tcp_if_exclude" ]'
+        return f"{chosen} || export OMPI_MCA_btl_tcp_if_{choice}\n"
 
     def cleanup(self, mark: str, *, leader: bool) -> str:
         """Shell code that ends a node's ranks: the processes with `mark`, a NAME=VALUE, in their environment."""
         cancel = leader and self.launcher == "srun" and not self.allocation
         scancel = f'PATH=$PATH:/opt/slurm/bin; timeout 10 scancel --user="$(id -un)" --name={self.tag} 2>/dev/null\n'
-        return f"{scancel * cancel}mark={shlex.quote(mark)}{_KILL_RANKS}"
+        return f"{scancel if cancel else ''}mark={shlex.quote(mark)}{_KILL_RANKS}"
 
     @property
     def guard(self) -> str:
         return f"prefix={self._prefix}{_OWN_JOBS}" if self.launcher == "srun" else ""
 
-    def hold(self, mark: str, seconds: float) -> tuple[Tool[Result], Command]:
-        """The job that keeps a partner idle and then ends its ranks, and the read that finds it running."""
+    def standby(self, mark: str, seconds: float) -> tuple[Command, Command]:
+        """The load that keeps a partner idle and then ends its ranks, and the read that finds it running."""
         job = Command(
             script=f': >"$NODEPROOF_SCRATCH/{self.tag}"; while sleep 3600; do :; done',
             timeout=seconds + _HOLD_SLACK,
             undo=self.cleanup(mark, leader=False),
             guard=self.guard,
         )
-        tool = Tool("a collective", lambda _: job, completed, when="load", level=Level.DEEP, key=f"{self.key}:hold")
-        return tool, Command(script=f"tag={self.tag}{_RUNNING}", timeout=30, tool="a collective")
+        return job, Command(script=f"tag={self.tag}{_RUNNING}", timeout=30, tool="a collective")
 
-    def proof(self) -> Tool[None]:
-        """Starts `echo` on each node. It raises `Untested` unless all answer."""
+    def proof(self) -> Tool[Result]:
+        """Starts `echo` on each node. `refusal` reads its result."""
 
         def command(host: Host) -> Command:
             return Command(script=self.script(host, 1, ["echo", "launched"], _PROOF_SECONDS), timeout=_PROOF_SECONDS)
 
-        def parse(result: Result) -> None:
-            answers = len(re.findall(r"\blaunched$", completed(result).stdout, re.MULTILINE))
-            if result.exit_code or answers != len(self.places):
-                raise Untested(complaint(result) or f"{answers} of {len(self.places)} nodes answered")
+        return Tool("the launcher", command, lambda result: result, key=self.key)
 
-        return Tool("the launcher", command, parse, key=self.key)
+
+def refusal(result: Result) -> str:
+    """Why the launcher's proof on a pair failed. Empty if both nodes answered."""
+    try:
+        answers = len(re.findall(r"\blaunched$", completed(result).stdout, re.MULTILINE))
+    except Untested as error:
+        return str(error)
+    return "" if answers == 2 and not result.exit_code else complaint(result) or f"{answers} of 2 nodes answered"
 
 
 def complaint(result: Result) -> str:

@@ -1,11 +1,14 @@
 """Runs nccom-test between Trainium nodes. It starts its own ranks, with mpirun over SSH."""
 
 import shlex
+from collections.abc import Sequence
 
 from nodeproof.hardware.base import Host
 from nodeproof.hardware.collectives import launcher
 from nodeproof.hardware.collectives.benchmark import Benchmark
 from nodeproof.hardware.collectives.launcher import Launch
+from nodeproof.hardware.collectives.placement import Place
+from nodeproof.hardware.collectives.programs import LAUNCHERS
 from nodeproof.hardware.neuron import nccom
 from nodeproof.model.command import Command, Result
 from nodeproof.model.errors import Untested
@@ -15,9 +18,10 @@ from nodeproof.model.trial import Trial
 _HANG = ("missing collectives status", "HANG_ON_COLLECTIVES")
 
 
-def _cores(host: Host) -> int:
+def _cores(host: Host, place: Place) -> int:
+    """neuron-ls knows best: a node can be set to twice as many logical cores as its profile has."""
     neuron = host.thresholds.neuron
-    return (neuron.devices or len(host.identity.neurons)) * (neuron.cores or 2)
+    return place.neuron_cores or (neuron.devices or len(host.identity.neurons)) * (neuron.cores or 2)
 
 
 def _mark(launch: Launch) -> str:
@@ -25,35 +29,37 @@ def _mark(launch: Launch) -> str:
     return f"NEURON_RT_ROOT_COMM_ID={launch.places[0].address}:{20000 + int(launch.tag[-6:], 16) % 10000}"
 
 
-def _command(host: Host, launch: Launch, pair: bool) -> Command:
+def _commands(host: Host, launch: Launch) -> list[Command]:
     settings, nodes = host.thresholds.nccom, len(launch.places)
-    size = f"{settings.size}MB"
+    size, ranks = f"{settings.size}MB", nodes * _cores(host, launch.places[0])
     # The operation goes first, since --check and --hosts would each take it for a value.
-    words = ["nccom-test", "allr", "-r", str(nodes * _cores(host)), "-N", str(nodes), "-b", size, "-e", size, "-f", "2"]
+    words = ["nccom-test", "allr", "-r", str(ranks), "-N", str(nodes), "-b", size, "-e", size, "-f", "2"]
     words += ["-n", "20", "-w", "5", "-d", "fp32", "--non-interactive", "--check", "--hosts", *launch.targets]
-    found = launcher.PROGRAMS["mpirun"].locate(host) + nccom.PROGRAM.require(host)
-    return Command(
+    found = LAUNCHERS["mpirun"].locate(host) + nccom.PROGRAM.require(host)
+    command = Command(
         script=f"{found}{launcher.exports([_mark(launch), *settings.env])}exec {shlex.join(words)}\n",
         timeout=settings.timeout,
         by_hand=shlex.join(["env", _mark(launch), *words]),
     )
+    return [command]
 
 
-def _trial(host: Host, launch: Launch, result: Result) -> Trial:
+def _trial(host: Host, launch: Launch, results: Sequence[Result]) -> Trial:
+    nodes, result = launch.nodes, results[0]
     text = f"{result.stdout}\n{result.stderr}"
     if cause := nccom.set_up_cause(text):
-        return Trial((), "set-up", detail=cause)
+        return Trial(nodes, "set-up", detail=cause)
     if result.failure == "timeout" or any(words in text for words in _HANG):
-        return Trial((), "hung", detail=result.cause or "the Neuron runtime gave up waiting")
+        return Trial(nodes, "hung", detail=result.cause or "the Neuron runtime gave up waiting")
     try:
         run = nccom.parse(result)
     except Untested as error:
-        return Trial((), "set-up", detail=str(error))
+        return Trial(nodes, "set-up", detail=str(error))
     if run.wrong_data:
-        return Trial((), "wrong", detail=run.wrong_data[0])
+        return Trial(nodes, "wrong", detail=run.wrong_data[0])
     if run.problem or run.busbw is None:
-        return Trial((), "set-up", detail=run.problem)
-    return Trial((), busbw=run.busbw)
+        return Trial(nodes, "set-up", detail=run.problem)
+    return Trial(nodes, busbw=run.busbw)
 
 
 def _applies(host: Host) -> bool:
@@ -68,6 +74,6 @@ NCCOM = Benchmark(
     ranks=_cores,
     streams=lambda _: 1,
     mark=_mark,
-    command=_command,
+    commands=_commands,
     read=_trial,
 )

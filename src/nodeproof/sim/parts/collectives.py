@@ -1,30 +1,18 @@
-"""nccl-tests and nccom-test between nodes, and their launchers. A collective is as fast as its slowest member."""
+"""nccl-tests and nccom-test between nodes, and their launchers."""
 
-import math
 import re
 
 from msgspec.structs import replace
 
 from nodeproof.model.command import Command, Result
-from nodeproof.sim.node import MISSING_PROGRAMS, SimNode, answers, fault, hung, printed
-from nodeproof.sim.parts import nccl_text, nccom_table
+from nodeproof.sim.node import BARE, MISSING_PROGRAMS, VENDOR_PROGRAMS, SimNode, answers, fault, hung, printed
+from nodeproof.sim.parts import links, nccl_text, nccom_table
 
-BAD_CABLE = fault("bad-cable", "it passes alone, but is slow with any partner", "replace", level="deep")
-HANG = fault("nccl-hang", "a collective with another node never ends", "reboot", level="deep")
-WRONG = fault("nccl-wrong", "NCCL with another node gives wrong values", "replace", level="deep", hardware="gpu")
-SOCKETS = fault(
-    "nccl-socket-fallback",
-    "its network plugin fails, so NCCL uses TCP",
-    "inconclusive",
-    level="deep",
-    hardware="nvlink",
-)
-BAD_SWITCH = fault(
-    "bad-switch", "its switch carries a pair, but slows any larger collective", "inconclusive", level="deep"
-)
 NO_LAUNCH = fault("no-launch", "other nodes cannot log in to it to start ranks", "inconclusive", level="deep")
 MISSING = fault("nccl-tests-missing", "nccl-tests is not installed", "inconclusive", level="deep", hardware="gpu")
 MISSING_PROGRAMS[MISSING] = "all_reduce_perf"
+MISSING_PROGRAMS[NO_LAUNCH] = "a login between nodes"
+VENDOR_PROGRAMS.add("all_reduce_perf")
 
 _OVER_FLOOR = 1.25
 _SPREAD = 0.004
@@ -33,7 +21,7 @@ _SPREAD = 0.004
 def _members(node: SimNode, command: Command) -> list[SimNode]:
     listed = re.findall(r"(?:--host |--nodelist=)(\S+)|--hosts (.+)", command.script)[0]
     names = [entry.partition(":")[0] for entry in re.split("[ ,]", "".join(listed))]
-    return [node.fleet.node(_named(node, name)) for name in names]
+    return [node, *(node.fleet.node(_named(node, name)) for name in names[1:])]
 
 
 def _address(number: int) -> str:
@@ -46,22 +34,6 @@ def _named(node: SimNode, name: str) -> str:
     return node.fleet.targets[int.from_bytes(bytes(map(int, name.split(".")[1:])), "big") - 1].name
 
 
-def _network(node: SimNode) -> float:
-    """What a healthy node gets of its cards' rate, in GB/s."""
-    built = node.built
-    gigabits = (built.efa.most or 0) * (built.efa.rate or 200) + (built.ib.ports or 0) * (built.ib.rate or 0)
-    return 0.9 * (gigabits or 10) / 8
-
-
-def _busbw(members: list[SimNode], command: Command, healthy: float) -> float:
-    def share(member: SimNode) -> float:
-        slowed = BAD_CABLE in member.faults or (BAD_SWITCH in member.faults and len(members) > 2)
-        return member.noisy(0.55 if slowed else 1, "network", _SPREAD)
-
-    scaling = 0.98 ** math.log2(len(members) / 2)
-    return members[0].noisy(healthy * scaling * min(map(share, members)), command.key, _SPREAD)
-
-
 def _any(members: list[SimNode], planted: str) -> list[str]:
     return [member.name for member in members if planted in member.faults]
 
@@ -71,13 +43,18 @@ def _benchmark(command: Command) -> tuple[str, int, int]:
     return program, int(size) * 2**20, int(gpus)
 
 
+def alone_busbw(node: SimNode) -> float:
+    return node.noisy((node.built.nccl.alone_busbw or 10) * _OVER_FLOOR, "nccl", _SPREAD)
+
+
 @answers("placement")
 def placement(node: SimNode, command: Command) -> Result:
-    return printed(f"hostname={node.name}\naddresses={_address(int(node.name.rpartition('-')[2]))}\n")
+    lacks = "nccl-tests=missing\n" if node.faults & {BARE, MISSING} and "nccl-tests=" in command.script else ""
+    return printed(f"hostname={node.name}\naddresses={_address(int(node.name.rpartition('-')[2]))}\n{lacks}")
 
 
 @answers("a collective")
-def hold(node: SimNode, command: Command) -> Result:
+def standby(node: SimNode, command: Command) -> Result:
     return printed("")
 
 
@@ -92,36 +69,34 @@ def launch(node: SimNode, command: Command) -> Result:
 @answers("nccl-tests")
 def alone(node: SimNode, command: Command) -> Result:
     program, size, gpus = _benchmark(command)
-    if MISSING in node.faults:
+    if node.faults & {BARE, MISSING}:
         return printed("", exit_code=127, stderr=f"{program} was not found: build nccl-tests\n")
-    busbw = node.noisy((node.built.nccl.alone_busbw or 10) * _OVER_FLOOR, "nccl", _SPREAD) if gpus > 1 else 0
     head = nccl_text.head(program, size, [node.name], gpus, 1, node.built.gpu.model)
-    return printed(head + nccl_text.table(program, size, gpus, busbw), seconds=20)
+    return printed(head + nccl_text.table(program, size, gpus, alone_busbw(node) if gpus > 1 else 0), seconds=20)
 
 
 @answers("nccl-tests between nodes")
 def between(node: SimNode, command: Command) -> Result:
     members, (program, size, _) = _members(node, command), _benchmark(command)
     names, gpus = [member.name for member in members], int(re.findall(r"(?: -N |-per-node=)(\d+)", command.script)[0])
-    groups = gpus if "NCCL_TESTS_SPLIT" in command.script else 1
+    groups, nvlink = gpus if "NCCL_TESTS_SPLIT" in command.script else 1, "NCCL_MNNVL_ENABLE=1" in command.script
+    ranks = len(members) * gpus // groups
     text = nccl_text.head(program, size, names, gpus, groups, node.built.gpu.model)
-    on_sockets = _any(members, SOCKETS) if _network(node) > 2 else names
-    if "NCCL_DEBUG=INFO" in command.script:
-        usual = "IB" if node.built.ib.ports else "Libfabric"
-        text += "".join(nccl_text.network(name, "Socket" if name in on_sockets else usual) for name in names)
-    if _any(members, HANG):
+    for member in members if "NCCL_DEBUG=INFO" in command.script else ():
+        lines = nccl_text.log(member.name, 0, links.network(member), links.cards(member), ranks if nvlink else 0)
+        text += "".join(f"{line}\n" for line in lines)
+    if links.hangs(members):
         return replace(hung(command), stdout=text)
-    busbw = _busbw(members, command, (min(3, _network(node)) if on_sockets else _network(node)) / groups)
-    wrong = 1024 * len(_any(members, WRONG))
-    text += nccl_text.table(program, size, len(members) * gpus // groups, busbw, wrong)
-    return printed(text, exit_code=int(wrong > 0), seconds=25)
+    busbw = min(links.busbw(members, f"{command.key} {node.cycle}", nvlink=nvlink, in_pair=groups > 1))
+    wrong = 1024 * len(_any(members, links.WRONG))
+    return printed(text + nccl_text.table(program, size, ranks, busbw, wrong), exit_code=int(wrong > 0), seconds=25)
 
 
 @answers("nccom-test between nodes")
 def nccom(node: SimNode, command: Command) -> Result:
     members = _members(node, command)
-    if _any(members, HANG):
+    if links.hangs(members):
         return hung(command)
     ranks, size = map(int, re.findall(r" -r (\d+) .* -b (\d+)MB", command.script)[0])
-    busbw = _busbw(members, command, 0.56 * _network(node))
+    busbw = 0.56 * links.rate(node) * min(links.shares(members, f"{command.key} {node.cycle}", nvlink=False))
     return printed(nccom_table.table(busbw, ranks, [size * 2**20]), seconds=60)

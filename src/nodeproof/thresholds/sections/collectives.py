@@ -34,6 +34,7 @@ class Nccl(Collective, frozen=True):
     pair_busbw: (
         Annotated[float, figure("GB/s", "Floor for each GPU of a pair of nodes, over the network, at `size`")] | None
     ) = None
+    library: Annotated[str, setting("For the built-in ranks: libnccl.so.2, its folder, or a Python environment")] = ""
     launcher: Annotated[Literal["mpirun", "srun"], setting("What starts the ranks: `mpirun` or `srun`")] = "mpirun"
     launcher_options: Annotated[tuple[str, ...], setting("More arguments for the launcher")] = ()
     wrapper: Annotated[tuple[str, ...], setting("A command that each rank runs inside, such as a container's")] = ()

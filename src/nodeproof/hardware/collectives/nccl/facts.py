@@ -49,13 +49,31 @@ class NcclRun:
     average: float | None = None
     networks: dict[str, str] = field(default_factory=dict)
     """Each network that a rank used, with a line that shows it."""
+    network_of: dict[str, str] = field(default_factory=dict)
+    """By host."""
     provider: str = ""
+    paths: set[str] = field(default_factory=set)
+    """What the log's channels go through: `NET`, `MNNVL` (NVLink to another node), or `LOCAL`."""
+    clique: int = 0
+    """How many ranks NCCL found in the NVLink domain. 0 if it does not use NVLink between nodes."""
+    devices: dict[int, str] = field(default_factory=dict)
+    """The network cards by NCCL's number. Like `devices_used`, it means something only in the log of one rank."""
+    devices_used: set[int] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
     direct: dict[str, bool] = field(default_factory=dict)
     """By host: whether its transfers over the network use GPUDirect RDMA."""
     lost: list[LostTraffic] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     timed_out: bool = False
     """By nccl-tests' own `-T`."""
+    gpus_asked: int | None = None
+    """How many GPUs it was told to use. None if its command, and so its settings, are not known."""
+
+    @property
+    def card(self) -> str:
+        """What carried one rank's data: "mlx5_3, port 1", or several names joined by `+`."""
+        names = [self.devices.get(number, "") for number in sorted(self.devices_used)]
+        return names[0] if len(names) == 1 else "+".join(name.partition(",")[0] for name in names if name)
 
     @property
     def hosts(self) -> list[str]:

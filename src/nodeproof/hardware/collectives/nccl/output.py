@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from nodeproof.hardware.collectives.nccl.facts import LostTraffic, NcclRun, Rank, Row
@@ -27,7 +28,13 @@ _LOGGER = re.compile(r"([\w.-]{1,253}):\d+:\d+ \[\d+\]")
 _RUN_TOGETHER = re.compile(r"(?<= )(-?\d+(?:\.\d+)?|N/A)(?=[A-Za-z][\w.-]{0,252}:\d+:\d+ \[)")
 """A log line that follows a cell with nothing between them."""
 _NETWORK = re.compile(r"NCCL INFO Using network (\S.{0,40}?)\s*$")
-_CHANNEL = re.compile(r" via NET/([^/]{1,40})/\S*")
+_CHANNEL = re.compile(r" via NET/([^/]{1,40})/(\d{0,4})\S*")
+_IB_DEVICE = re.compile(r"\[(\d{1,4})\](?:=\{\[\d+\] )?([\w.-]{1,64}):(\d{1,3})")
+_DEVICE = re.compile(r"for HCA (\d{1,4}) '([^']{1,200})'|Made virtual device \[(\d{1,4})\] name=(\S{1,200})")
+_CLIQUE = re.compile(r"MNNVL 1 cliqueId \w+ cliqueSize (\d{1,6})")
+_TCP_PROVIDERS = ("tcp", "sockets", "udp", "net")
+"""With one of these, libfabric's network is still called Libfabric."""
+_MOST_WARNINGS = 20
 _VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)|nccl-library=(\d{4,6})\b")
 _ERROR = re.compile(r": Test (?:NCCL|CUDA) failure|: Test timeout|Invalid number of GPUs|^# error: ")
 # Status 12 is IBV_WC_RETRY_EXC_ERR: the peer never answered. The others are mostly faults of software.
@@ -51,6 +58,14 @@ def read(text: str) -> list[NcclRun]:
     return [run for run in reader.runs if run.ranks or run.rows or run.errors or run.program or run.complete]
 
 
+def read_log(lines: Iterable[str]) -> NcclRun:
+    """What NCCL's own log shows, without nccl-tests around it."""
+    reader = _Reader()
+    for line in lines:
+        reader.message(line)
+    return reader.runs[0]
+
+
 class _Reader:
     def __init__(self) -> None:
         self.runs = [NcclRun()]
@@ -67,7 +82,7 @@ class _Reader:
         if " NCCL " in line and (self._start or _ROW_START.search(line)):
             line = _RUN_TOGETHER.sub(r"\1 ", line, count=1)
         if " NCCL " in line or "NCCL version" in line or "Test " in line or "Invalid" in line:
-            self._message(line)
+            self.message(line)
         if "#" in line:
             self._comment(line)
         elif start := _ROW_START.search(line):
@@ -89,7 +104,7 @@ class _Reader:
             run.ranks.append(Rank(int(rank[1]), int(rank[2] or 0), rank[3]))
         elif "# nccl-tests version" in line:
             self._next_run()
-            self._message(line)
+            self.message(line)
         elif program := re.search(r"# Collective test starting: (\S+?)(?:_perf\w*)?\s*$", line):
             self._next_run().program = program[1].rpartition("/")[2]
         elif "# nThread" in line:
@@ -109,21 +124,36 @@ class _Reader:
             if "FAILED" in line[average.end() :]:
                 run.errors.append(one_line(line))
         elif line.startswith("# error: "):
-            self._message(line)
+            self.message(line)
 
-    def _message(self, line: str) -> None:
+    def message(self, line: str) -> None:
         run, logger = self.runs[-1], _LOGGER.search(line[:400])
         host = logger[1] if logger else ""
         if network := _NETWORK.search(line):
             run.networks.setdefault(network[1], one_line(line))
+            run.network_of.setdefault(host, network[1])
         elif channel := _CHANNEL.search(line):
             if channel[1] == "Socket":
                 run.networks.setdefault("Socket", one_line(line))
             run.direct[host] = run.direct.get(host, False) or "/GDRDMA" in channel[0]
+            run.paths.add("NET")
+            run.devices_used.add(int(channel[2] or 0))
+        elif " via P2P/" in line or " via SHM" in line:
+            run.paths.add("MNNVL" if "P2P/MNNVL" in line else "LOCAL")
+        elif "NET/IB : Using" in line:
+            run.devices |= {int(number): f"{name}, port {port}" for number, name, port in _IB_DEVICE.findall(line)}
+        elif device := _DEVICE.search(line):
+            run.devices.setdefault(int(device[1] or device[3]), device[2] or device[4])
+        elif clique := _CLIQUE.search(line):
+            run.clique = int(clique[1])
+        elif " NCCL WARN " in line and len(run.warnings) < _MOST_WARNINGS:
+            run.warnings.append(one_line(line.partition(" NCCL WARN ")[2]))
         elif provider := re.search(r"Selected [Pp]rovider is (\w+)", line):
             run.provider = provider[1]
+            if run.provider in _TCP_PROVIDERS:
+                run.networks.setdefault("Socket", one_line(line))
         elif version := _VERSION.search(line):
-            run.version = version[1] or _dotted(int(version[2]))
+            run.version = version[1] or dotted(int(version[2]))
         if (lost := _LOST.search(line)) and (host or not run.lost):
             card = re.search(r"\bhca (\S+?)'?(?:\s|$)", line)
             status = int(lost["status"]) if lost["status"] else None
@@ -167,7 +197,7 @@ def _row(size: int, halves: list[list[Any]], counts_wrong: bool, reduces: bool, 
     return Row(size, algbw, busbw, wrong, bool(checks), reduces, one_line(line))
 
 
-def _dotted(code: int) -> str:
+def dotted(code: int) -> str:
     major, rest = divmod(code, 10000 if code >= 10000 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"
 
@@ -189,7 +219,7 @@ def _from_json(text: str) -> list[NcclRun]:
 def _report(report: dict[str, Any]) -> NcclRun:
     program = str((report.get("args") or [""])[0]).rpartition("/")[2]
     run = NcclRun(program=program.partition("_perf")[0] if "_perf" in program else "")
-    run.version = _dotted(int(report["nccl_version"])) if "nccl_version" in report else ""
+    run.version = dotted(int(report["nccl_version"])) if "nccl_version" in report else ""
     for device in report.get("config", {}).get("devices", []):
         run.ranks.append(Rank(int(device["rank"]), int(device.get("group", 0)), str(device["hostname"])))
     for entry in report["results"]:

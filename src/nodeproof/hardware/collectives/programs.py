@@ -1,0 +1,53 @@
+"""Where the launchers and nccl-tests are installed, and the libraries that NCCL's ranks need."""
+
+from nodeproof.hardware.base import Host, Program
+from nodeproof.model.command import Need
+
+LAUNCHERS = {
+    "mpirun": Program(
+        "mpirun",
+        "install Open MPI, or set nccl.launcher",
+        ("/opt/amazon/openmpi/bin", "/opt/hpcx*/ompi/bin", "/usr/local/mpi/bin", "/usr/mpi/gcc/openmpi-*/bin"),
+    ),
+    "srun": Program("srun", "install Slurm, or set nccl.launcher", ("/opt/slurm/bin",)),
+}
+
+_FIX = "build nccl-tests with MPI=1, and give its folder as paths.all_reduce_perf"
+_FOLDERS = ("/opt/nccl-tests/build", "/opt/nccl_tests/build", "/usr/local/cuda/efa/test-cuda-*")
+_ALL_REDUCE = Program("all_reduce_perf", _FIX, (*_FOLDERS, "/usr/local/cuda-*/efa/test-cuda-*"))
+
+# A shell that is not a login shell has none of these.
+_LIBRARIES = r"""
+for folder in {first} /opt/amazon/efa/lib* /opt/amazon/openmpi/lib* /opt/amazon/ofi-nccl/lib* \
+    /opt/amazon/ofi-nccl/lib/*-linux-gnu /opt/aws-ofi-nccl/install/lib; do
+    case $folder in /lib* | /usr/lib*) continue ;; esac
+    [ ! -d "$folder" ] || LD_LIBRARY_PATH=${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}$folder
+done
+export LD_LIBRARY_PATH
+"""
+PLUGINS = _LIBRARIES.format(first="/usr/local/cuda/lib /usr/local/cuda/lib64")
+"""Shell code that lets NCCL find its network plugin, and the plugin its own libraries."""
+
+
+def nccl_test(host: Host) -> Program:
+    return Program(f"{host.thresholds.nccl.collective}_perf", _FIX)
+
+
+def nccl_test_need(host: Host) -> Need:
+    program = nccl_test(host)
+    return Need(program.name, f"{_ALL_REDUCE.locate(host)}{program.need(host).test}", _FIX)
+
+
+def nccl_test_environment(host: Host) -> str:
+    """Shell code after which the program runs by its name, or that ends the script as not found.
+
+    The Deep Learning AMI keeps each build inside its own CUDA. No build has a run path to its MPI, which is taken to
+    be the one beside mpirun.
+    """
+    program = nccl_test(host)
+    return (
+        f"{_ALL_REDUCE.locate(host)}{program.require(host)}{LAUNCHERS['mpirun'].locate(host)}"
+        f'program=$(command -v {program.name}) mpirun=$(readlink -f "$(command -v mpirun)" 2>/dev/null)\n'
+        "cuda=${program%/efa/test-cuda-*} mpi=${mpirun%/bin/*}"
+        + _LIBRARIES.format(first='"$cuda/lib" "$cuda/lib64" "$mpi/lib" "$mpi/lib64"')
+    )
