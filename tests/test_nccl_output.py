@@ -13,6 +13,7 @@ ROW = "  8589934592  2147483648  float  sum  -1  31362.6  273.89  479.31  0  313
 SLOW_ROW = "  8589934592  2147483648  float  sum  -1  4294967  2.00  3.75  0  4294967  2.00  3.75  0\n"
 HEADER = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
 LAST_RANK = "#  Rank 15 Group  0 Pid  77 on node1 device  7 [0x01] H100\n" + HEADER
+START = "# nThread 1 nGpus 8 minBytes 8 maxBytes 8\n"
 FOOTER = "# Out of bounds values : 0 OK\n"
 
 
@@ -89,7 +90,11 @@ def test_a_file_is_held_against_the_floor_for_its_size_and_nodes(operator):
             "inconclusive",
             "was lost",
         ),
-        "no-gpu": ("n1: Test CUDA failure common.cu:891 'system not yet initialized'\n", "inconclusive", "not yet"),
+        "no-gpu": (
+            START + "n1: Test CUDA failure common.cu:891 'system not yet initialized'\n",
+            "inconclusive",
+            "not yet",
+        ),
     }
     for name, (text, _, _) in cases.items():
         operator.write(name, text)

@@ -96,7 +96,7 @@ def test_nccl_nvlink_pairs(node: Node, nvlink_pairing: Pairing, findings: Findin
     """With another tray of its NVLink domain, each GPU all-reduces over NVLink, as NCCL's log proves.
 
     Thresholds: `nccl.margin`, `nccl.size`, `nccl.timeout`
-    Run against: a stand-in library over real SSH, simulation
+    Run against: simulation
     Codes:
         nvlink-collective.* (by the fault): As the `collective` codes of `nccl_pairs`, over NVLink between trays.
     """
@@ -116,7 +116,7 @@ def test_nccl_nvlink_domains(nvlink_together: list[Together], findings: Findings
     Its codes are those of `nccl_fleet`.
 
     Thresholds: `nccl.fleet_share`, `nccl.scaling_loss`, `nccl.size`, `nccl.timeout`
-    Run against: a stand-in library over real SSH, simulation
+    Run against: simulation
     """
     pass_together(nvlink_together, findings, "nccl.nvlink_busbw", "the NVLink switches of {}, and IMEX")
 
@@ -142,7 +142,7 @@ def test_nccl_xid(node: Node, log_during_nccl: KernelLog, findings: Findings) ->
     Its other codes are those of the checks of the kernel log.
 
     Thresholds: `kernel.xid`, `kernel.sxid`
-    Run against: a stand-in log over real SSH, simulation
+    Run against: simulation
     Codes:
         collective.restart (replace): The node restarted twice in a collective. After one restart it is `monitor`.
     """

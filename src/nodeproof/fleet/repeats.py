@@ -193,7 +193,7 @@ def _slightly_slow(samples: list[_Sample]) -> Iterator[tuple[str, Finding]]:
         rail = own[-1].rail(index) if len(rails) * 2 <= len(own[-1].shares) else None
         partners = len({sample.partner(node) for sample in own})
         message = f"it is {lag:.1%} slower than its peers, on average over {len(own)} rounds with {partners} partners"
-        yield node, _finding(node, own, Verdict.MONITOR, "lagging", "limit", message, rail and (own[-1], rail))
+        yield node, _finding(node, own, Verdict.MONITOR, "lagging", "limit", message, (own[-1], rail) if rail else None)
 
 
 def _laggards(samples: list[_Sample], index: int | None) -> Iterator[tuple[str, float, list[_Sample]]]:

@@ -75,7 +75,11 @@ class _Rank:
         self.send, self.receive = Region.allocate(gpu, size), Region.allocate(gpu, size)
         self.count, self.scratch = size // 4, gpu.allocate(128)
         self.total = float(sum(map(_addend, range(seat.ranks))))
-        if not self.receive.canary() or self.differing() < self.count // 2:
+        self.receive.fill(0)
+        self.receive.plant_canary()
+        self.receive.verify(0)
+        self.receive.wrong("canary", canary=True)
+        if not self.receive.caught or self.differing() < self.count // 2:
             raise Unfit("the check of the results missed an error that was planted")
 
     def join(self) -> None:
