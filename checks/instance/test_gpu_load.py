@@ -1,6 +1,7 @@
 """The GPUs under nodeproof's own load, which needs only the driver and python3."""
 
 import statistics
+from dataclasses import replace
 
 import pytest
 
@@ -74,7 +75,7 @@ def gives_right_results(load: GpuLoad, thresholds: Thresholds, findings: Finding
     for problem in load.problems:
         # Where the site allows MIG, the test lacks what it needs, and DCGM's result stands if there is one.
         allowed = problem.code == "gpu-load.mig" and thresholds.gpu.mig
-        findings.add(**vars(problem) | ({"code": "missing.whole-gpu"} if allowed else {}))
+        findings.add(**vars(replace(problem, code="missing.whole-gpu") if allowed else problem))
 
 
 def is_fast_enough(load: GpuLoad, thresholds: Thresholds, findings: Findings) -> None:
