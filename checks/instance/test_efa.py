@@ -59,8 +59,11 @@ def test_efa_count(node: Node, ports: Ports, findings: Findings) -> None:
     if count < on_bus:
         idle = sorted({card.address for card in identity.efas} - {port.pci for port in ports.efa})
         message = f"the driver has started {count} of the {on_bus} EFA devices on the PCI bus"
+        started = [f"started: {' '.join(port.pci for port in ports.efa)}"]
         part = Part(", ".join(idle), pci=idle[0], kind="efa")
-        findings.add("reboot", message, code="efa.missing", part=part, measured=count, expected=on_bus)
+        findings.add(
+            "reboot", message, code="efa.missing", part=part, evidence=started, measured=count, expected=on_bus
+        )
     else:
         hold_count(node, count, findings)
 
@@ -71,16 +74,18 @@ def hold_count(node: Node, count: int, findings: Findings) -> None:
     key = "efa.most" if efa.count is None else "efa.count"
     expected, usual = (efa.most or 0) if efa.count is None else efa.count, len(node.identity.efas) + len(absent)
     places = ", ".join(device.address for device in absent if device.address)
-    part, where = (
-        Part("", pci=absent[0].address if absent else "", kind="efa"),
-        f"; none is at {places}" if places else "",
+    where = f"; none is at {places}" if places else ""
+    present = (
+        [f"on the PCI bus: {' '.join(device.address for device in node.identity.efas)}"] if node.identity.efas else []
     )
+    part = Part("", pci=absent[0].address if absent else "", kind="efa")
+    lost: dict[str, Any] = {"code": "efa.missing", "part": part, "evidence": present, "measured": count}
     if count < expected and (efa.count is not None or node.thresholds.set_by_site(key)):
-        message = f"{count} of {expected} EFA devices{where}"
-        findings.add("reboot", message, code="efa.missing", part=part, threshold=key, measured=count, expected=expected)
+        findings.add("reboot", f"{count} of {expected} EFA devices{where}", threshold=key, expected=expected, **lost)
     elif absent and count < usual and efa.count is None:
-        message = f"{count} EFA devices, where most like nodes have {usual}{where}"
-        findings.add("reboot", message, code="efa.missing", part=part, measured=count, expected=usual)
+        findings.add(
+            "reboot", f"{count} EFA devices, where most like nodes have {usual}{where}", expected=usual, **lost
+        )
     elif count < expected:
         message = (
             f"{count} of the {expected} EFA devices that this type can have. It may have been launched so: "
@@ -136,7 +141,15 @@ def test_efa_counters(ports: Ports, cards: list[Port], thresholds: Thresholds, f
             usual = card.usual(count.name, cards)
             if count.cause == "unanswered":
                 message = f"it left {counted(count.value, 'command')} of its driver unanswered ({count.name})"
-                report(findings, "reboot", message, "efa.command-timeout.total", card, measured=count.value)
+                report(
+                    findings,
+                    "reboot",
+                    message,
+                    "efa.command-timeout.total",
+                    card,
+                    measured=count.value,
+                    evidence=card.lines(count.name),
+                )
             elif count.value > thresholds.efa.errors + 10 * usual:
                 seen = f"{count.value} {count.meaning} ({count.name}), against {usual} on other devices"
                 message = f"{seen}; no rise was measured"
@@ -164,7 +177,8 @@ def test_efa_counter_rise(
         rises = later.errors(since=card) if later else []
         if not later or any(rise.value for rise in rises if rise.cause == "unanswered"):
             message = f"it stopped answering its driver within {duration(seconds)}"
-            report(findings, "reboot", message, "efa.command-timeout", card)
+            lines = later.lines("no_completion_cmds") if later else [f"{card.label} is no longer listed"]
+            report(findings, "reboot", message, "efa.command-timeout", card, evidence=lines)
         elif not rises:
             message = "its counters could not be read twice: test it again"
             report(findings, "inconclusive", message, "efa.unread", card, kind="untested")
@@ -211,11 +225,16 @@ def test_efa_connectivity(node: Node, pings: Pings, findings: Findings) -> None:
             hold_ping(parts[device], tries, findings)
         elif alone and not any(ping.exchange.set_up for ping in tries):
             message = f"fi_pingpong failed twice, and worked on {len(working)} other devices: {last.failure}"
-            part, lines = located(node, parts[device]), last.exchange.lines
+            lines = last.exchange.lines or [f"{last.exchange.name}: no output"]
+            shown: dict[str, Any] = {
+                "part": located(node, parts[device]),
+                "evidence": lines,
+                "reproduce": last.reproduce,
+            }
             if all(ping.corrupt for ping in tries):
-                findings.add("replace", message, code="efa.wrong-data", kind="wrong-data", part=part, evidence=lines)
+                findings.add("replace", message, code="efa.wrong-data", kind="wrong-data", **shown)
             else:
-                findings.add("reboot", message, code="efa.no-traffic", part=part, evidence=lines)
+                findings.add("reboot", message, code="efa.no-traffic", **shown)
         else:
             hint = "; the security group must allow all traffic to and from itself"
             message = f"fi_pingpong failed: {last.failure}{hint if device and not last.exchange.set_up else ''}"

@@ -108,6 +108,7 @@ def hold_rails(node: Node, rails: list[Port], wanted: int, findings: Findings) -
             f"{message}; there is no port at {', '.join(absent)}" if absent else message,
             code="port.missing",
             part=Part("", pci=absent[0].partition("/")[0], kind="port") if absent else None,
+            evidence=[f"{port.label} at {port.address}: {port.status}" for port in rails],
             threshold="" if confirmed else "ib.ports",
             measured=len(good),
             expected=wanted,
@@ -189,7 +190,9 @@ def report_disputed(node: Node, rails: list[Port], findings: Findings) -> None:
 
 
 def report(findings: Findings, verdict: Verdict, message: str, code: str, port: Port, **figures: Any) -> Verdict:
-    findings.add(verdict, message, code=code, part=port.part, reproduce=port.reproduce, **figures)
+    findings.add(
+        verdict, message, code=code, part=port.part, evidence=port.lines(), reproduce=port.reproduce, **figures
+    )
     return verdict
 
 
@@ -214,5 +217,6 @@ def test_ib_card_count(node: Node, findings: Findings) -> None:
             f"{message}, at {places}" if places else message,
             code="card.missing",
             part=Part("", pci=absent[0].address, kind="card"),
+            evidence=[f"on the PCI bus: {' '.join(device.address for device in node.identity.connectx) or 'none'}"],
             reproduce="lspci -d 15b3:",
         )

@@ -53,7 +53,14 @@ def test_ib_counters(ports: Ports, thresholds: Thresholds, findings: Findings) -
             if count.value > min(10 * usual, 100 * count.notable) if count.on_link else count.value > 100 * usual > 0:
                 cause = LINK if count.on_link else "congestion may be the cause"
                 message = f"{count.meaning} ({count.name}): {count.value}, against {usual} on other ports"
-                report(findings, "monitor", f"{message}; no rise was measured, and {cause}", "port.errors.total", port)
+                report(
+                    findings,
+                    "monitor",
+                    f"{message}; no rise was measured, and {cause}",
+                    "port.errors.total",
+                    port,
+                    evidence=port.lines(count.name),
+                )
     if not ports.complete:
         findings.add("healthy", "one reading shows totals only, so no rise was measured")
 
@@ -81,7 +88,9 @@ def test_ib_counter_rise(ports: Ports, ports_after_load: Ports, thresholds: Thre
         later = ports_after_load.again(port)
         if not later or later.state == "DOWN" or (later.active and (later.rate or 0) < (port.rate or 0)):
             code = "port.slow" if later and later.active else "port.down"
-            report(findings, "reboot", f"it went down or slowed {within}; {LINK}", code, port)
+            report(
+                findings, "reboot", f"it went down or slowed {within}; {LINK}", code, port, evidence=both(port, later)
+            )
             continue
         if not later.active or (port.errors() and not rises[port.label]):
             message = f"in the second reading it is {later.status or 'silent'}, or shows no counters: test it again"
@@ -96,7 +105,15 @@ def test_ib_counter_rise(ports: Ports, ports_after_load: Ports, thresholds: Thre
                 cause = LINK if count.on_link else "congestion or a peer may be the cause"
                 message = f"{count.meaning} ({count.name}) rose by {count.value} {within}; {cause}"
                 figures = {"threshold": key, "measured": count.events, "expected": limit}
-                report(findings, max(verdict, Verdict.MONITOR), message, code, port, **figures)
+                report(
+                    findings,
+                    max(verdict, Verdict.MONITOR),
+                    message,
+                    code,
+                    port,
+                    evidence=both(port, later, count.name),
+                    **figures,
+                )
 
 
 def worth_judging(rises: list[Count], other_ports: list[list[Count]]) -> Iterator[Count]:
@@ -124,6 +141,11 @@ def weigh(rise: Count, hours: float, thresholds: Thresholds) -> tuple[Verdict, s
     if rise.cause == "integrity":
         return Verdict.REBOOT, "port.integrity", "", 0
     return Verdict.MONITOR if rise.value >= rise.notable else Verdict.HEALTHY, "port.errors", "", rise.notable
+
+
+def both(before: Port, after: Port | None, *counters: str) -> list[str]:
+    later = after.lines(*counters) if after else [f"{before.label} is not listed"]
+    return [*(f"before: {line}" for line in before.lines(*counters)), *(f"after: {line}" for line in later)]
 
 
 def report(findings: Findings, verdict: Verdict | str, message: str, code: str, port: Port, **more: Any) -> None:

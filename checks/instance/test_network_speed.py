@@ -91,7 +91,9 @@ def hold(fabric: str, cards: list[Part], speeds: Speeds, thresholds: Thresholds,
                 findings.add("monitor", message, code="card.retried", part=part)
         elif len(speed.failures) > 1 and not speed.set_up and len(done) * 2 >= len(own):
             message = f"perftest failed twice, and worked on {len(done)} other devices: {last}"
-            findings.add("reboot", message, code="card.no-traffic", part=part, evidence=speed.evidence)
+            findings.add(
+                "reboot", message, code="card.no-traffic", part=part, evidence=speed.evidence, reproduce=speed.reproduce
+            )
         else:
             message = f"perftest gave no result: {last}; run it by hand on this device"
             findings.add(
@@ -112,7 +114,7 @@ def hold_bandwidth(
     peaks = [other.peak for other in others if size in other.bandwidth]
     usual, repeated = median(peaks or [0]), len(speed.bandwidths) > 1
     seen = f"{peak:.1f} Gb/s, {'at best in two runs' if repeated else 'measured once'}"
-    figures: dict[str, Any] = {"part": part, "measured": peak}
+    figures: dict[str, Any] = {"part": part, "measured": peak, "evidence": speed.evidence, "reproduce": speed.reproduce}
     if peak < (least := usual * limits.share / 100):
         verdict = "replace" if repeated and len(peaks) > 1 else "monitor"
         message = f"{seen}; the node's other devices reach {usual:.1f}"

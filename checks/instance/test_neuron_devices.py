@@ -32,7 +32,7 @@ def test_neuron_count(inventory: Inventory, node: Node, findings: Findings) -> N
 
     if inventory.driver is None:
         if identity.pci and on_bus < (own := inventory.built(identity.product) or 0):
-            report_missing(f"{on_bus} of {own} Neuron devices are on the PCI bus", None, on_bus, own, findings)
+            report_missing(f"{on_bus} of {own} Neuron devices are on the PCI bus", None, on_bus, own, node, findings)
         fix = "install aws-neuronx-dkms for this kernel, then `sudo modprobe neuron`"
         raise Untested(f"the Neuron driver is not loaded: {fix}", code="neuron.no-driver")
     if not inventory.lists_all and (not inventory.whole or count * 2 <= expected or (not given and count == expected)):
@@ -53,7 +53,7 @@ def test_neuron_count(inventory: Inventory, node: Node, findings: Findings) -> N
         lost = [device.address for device in identity.peers.absent if device.vendor == "1d0f" and device.kind == "0880"]
         part = Part("", pci=lost[0] if len(lost) == 1 else "", kind="neuron", index=absent[0]) if absent else None
         message = f"{shortfall}; there is no device {', '.join(map(str, absent))}"
-        report_missing(message, part, count, expected, findings)
+        report_missing(message, part, count, expected, node, findings)
     elif inventory.problem:
         raise uncounted(f"sysfs has {shortfall}, but neuron-ls failed: {inventory.problem}")
     elif driver_has is None and not given and not inventory.linked:
@@ -66,12 +66,15 @@ def uncounted(message: str) -> Untested:
     return Untested(message, code="neuron.uncounted")
 
 
-def report_missing(message: str, part: Part | None, count: int, expected: int, findings: Findings) -> None:
+def report_missing(message: str, part: Part | None, count: int, expected: int, node: Node, findings: Findings) -> None:
     findings.add(
         "reboot",
         message,
         code="neuron.missing",
         part=part,
+        evidence=[f"on the PCI bus: {' '.join(d.address for d in node.identity.neurons)}"]
+        if node.identity.neurons
+        else [],
         threshold="neuron.devices",
         measured=count,
         expected=expected,

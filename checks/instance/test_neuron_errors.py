@@ -118,6 +118,7 @@ def report_counts(errors: list[ErrorCount], wording: str, thresholds: Thresholds
     most = thresholds.neuron.corrected
     for error in errors:
         message, code = f"{error.name} {wording.format(error.count)}: {error.meaning.text}", error.meaning.code
+        part = error.part if error.part.kind else None  # A job's error names its process, which is no part.
         if error.corrected and most is not None and error.count > most:
             findings.add(
                 "monitor",
@@ -130,4 +131,12 @@ def report_counts(errors: list[ErrorCount], wording: str, thresholds: Thresholds
                 expected=most,
             )
         else:
-            findings.add(error.meaning.verdict, message, code=code, kind="event", part=error.part, evidence=error.lines)
+            findings.add(
+                error.meaning.verdict,
+                message,
+                code=code,
+                kind="event",
+                part=part,
+                component=error.component,
+                evidence=error.lines,
+            )

@@ -40,11 +40,19 @@ def test_neuron_training(training: Training, thresholds: Thresholds, findings: F
 
     wrong = [rank for rank in training.ranks if rank.wrong]
     if len(wrong) == len(training.ranks) > 1:
-        findings.add("replace", "every rank got a wrong all-reduce sum", code="neuron.wrong-sum", kind="wrong-data")
+        findings.add(
+            "replace",
+            "every rank got a wrong all-reduce sum",
+            code="neuron.wrong-sum",
+            kind="wrong-data",
+            evidence=[rank.line for rank in wrong],
+        )
     else:
         for rank in wrong:
             message, core = f"it got a wrong all-reduce sum in {rank.wrong} elements", Part(rank.label, kind="neuron")
-            findings.add("replace", message, code="neuron.wrong-sum", kind="wrong-data", part=core)
+            findings.add(
+                "replace", message, code="neuron.wrong-sum", kind="wrong-data", part=core, evidence=[rank.line]
+            )
 
     if training.ranks and not any(rank.learned for rank in training.ranks):
         report_untested("the loss was not finite and falling on any core: check PyTorch and the compiler", findings)
@@ -59,7 +67,9 @@ def test_neuron_training(training: Training, thresholds: Thresholds, findings: F
             others = f"most cores' ended at {usual:g}" if usual else "it should stay finite and fall"
             message = f"its loss went from {rank.losses[0]:g} to {rank.losses[-1]:g}; {others}"
             core = Part(rank.label, kind="neuron")
-            findings.add("replace", message, code="neuron.wrong-loss", kind="wrong-data", part=core)
+            findings.add(
+                "replace", message, code="neuron.wrong-loss", kind="wrong-data", part=core, evidence=[rank.line]
+            )
 
 
 def test_nccom_local(all_reduce: LocalRun, thresholds: Thresholds, findings: Findings) -> None:

@@ -17,11 +17,13 @@ cd "$NODEPROOF_SCRATCH" || exit 3
 export TMPDIR="$NODEPROOF_SCRATCH" PYTHONDONTWRITEBYTECODE=1
 """
 
-# Runs the shell function `attempt`, and runs it again if a core hung.
+# Runs the shell function `attempt`, and runs it again if a core hung. That leaves the other ranks waiting, so each
+# try must end its program after `$limit` seconds.
 TRY_TWICE = f"""
 try() {{ {{ attempt 2>&1; echo $? >status; }} | tee output; }}
 try
 if grep -qE '(execution|inference) timeout .[0-9]+ ms' output; then echo; echo '{SECOND_TRY}'; try; fi
+case $(cat status) in 124 | 137) echo "it did not finish within its deadline of $limit s" ;; esac
 exit "$(cat status)"
 """
 

@@ -17,10 +17,12 @@ _JUDGED_SIZE = 2**28
 # --check takes an optional value, so the operation goes first and --check last. Only fp32 can be checked everywhere.
 _ARGUMENTS = "-b 16MB -e 1GB -f 4 -n 20 -w 5 -d fp32 --non-interactive --check"
 # The cause of a failure is only in the log that it names.
+_LIMIT = 900
 _SCRIPT = f"""
+limit={_LIMIT}
 attempt() {{
     rm -f "$TMPDIR"/nccom_test_log_*
-    {{ nccom-test allr -r "$cores" {_ARGUMENTS}; echo $? >own; }} | tee table
+    {{ timeout -k 30 "$limit" nccom-test allr -r "$cores" {_ARGUMENTS}; echo $? >own; }} | tee table
     for log in "$TMPDIR"/nccom_test_log_*; do
         [ ! -f "$log" ] || {{ [ "$(cat own)" = 0 ] && ! grep -q "test failed" table; }} || tail -n 200 "$log"
     done
@@ -63,7 +65,7 @@ def _command(host: Host) -> Command:
     return Command(
         script=nccom.PROGRAM.require(host) + cores.prepare(host) + _SCRIPT,
         seconds=120,
-        timeout=1200,
+        timeout=2 * _LIMIT + 180,
         device="Neuron",
         needs=(nccom.PROGRAM.need(host),),
         by_hand=f"nccom-test allr -r {cores.expected(host) or 'CORES'} {_ARGUMENTS}",

@@ -70,7 +70,13 @@ class Reports:
         sources = [(part(index), counts) for index, counts in self.ecc.items()]
         sources += [(Part(f"process {pid}"), counts) for pid, counts in self.executions.items()]
         return [
-            ErrorCount(source, name, count, _MAYBE_REPAIRABLE if kind == HBM and self.repairs_hbm else kind)
+            ErrorCount(
+                source,
+                name,
+                count,
+                _MAYBE_REPAIRABLE if kind == HBM and self.repairs_hbm else kind,
+                (f'"{name}": {count}',),
+            )
             for source, counts in sources
             for name, count in counts.items()
             if count > 0 and (kind := meaning(name))

@@ -18,6 +18,7 @@ _FIX = (
     "install torch-neuronx, or set paths.torchrun to the one in its virtual environment; "
     "AWS's images have it only up to Neuron 2.31"
 )
+_LIMIT = 1800
 _VENVS = ("/opt/aws_neuronx_venv_pytorch*", '"$HOME"/aws_neuron*_venv_pytorch*')
 # An environment that has torch-neuronx comes first. vLLM's has torchrun too.
 _PROGRAM = Program(
@@ -43,7 +44,8 @@ unset XLA_USE_BF16 XLA_DOWNCAST_BF16 NEURON_CC_FLAGS NEURON_RT_STOCHASTIC_ROUNDI
 export NEURON_COMPILE_CACHE_URL="$NODEPROOF_SCRATCH/cache" OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo
 attempt() {
     port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])') &&
-    torchrun --nnodes=1 --nproc_per_node="$cores" --master_addr=127.0.0.1 --master_port="$port" training.py "$backend"
+    timeout -k 30 "$limit" torchrun --nnodes=1 --nproc_per_node="$cores" --master_addr=127.0.0.1 \
+        --master_port="$port" training.py "$backend"
 }"""
 
 _REPORT = re.compile(r"^nodeproof-training (\{.*\})$", re.MULTILINE)
@@ -60,6 +62,10 @@ class Rank:
     @property
     def label(self) -> str:
         return f"NeuronCore {self.rank}"
+
+    @property
+    def line(self) -> str:
+        return f"rank {self.rank}: first loss {self.losses[0]:g}, last {self.losses[-1]:g}, wrong elements {self.wrong}"
 
     @property
     def learned(self) -> bool:
@@ -131,14 +137,16 @@ def _cause(text: str) -> str:
 
 def _command(host: Host) -> Command:
     backend = host.thresholds.neuron.backend
-    neuronx = Need("torch-neuronx", f"({_PROGRAM.locate(host)}{_HAS_NEURONX})", _FIX)
+    neuronx = Need("torch-neuronx", _PROGRAM.locate(host) + _HAS_NEURONX, _FIX)
     return Command(
-        script=f"{_PROGRAM.require(host)}{cores.prepare(host)}backend={backend}{_SCRIPT}{cores.TRY_TWICE}",
+        script=f"{_PROGRAM.require(host)}{cores.prepare(host)}backend={backend} limit={_LIMIT}{_SCRIPT}{cores.TRY_TWICE}",
         stdin=python.source("neuron/onnode/neuron_training"),
         # Nearly all of it is compiling.
         seconds=300,
-        timeout=2400,
+        timeout=2 * _LIMIT + 180,
         device="Neuron",
+        by_hand=f"torchrun --standalone --nproc_per_node={cores.expected(host) or 'CORES'} neuron_training.py {backend}"
+        "  # The file is in nodeproof's hardware/neuron/onnode/",
         needs=(_PROGRAM.need(host),) if backend == "gloo" else (_PROGRAM.need(host), neuronx),
     )
 

@@ -75,6 +75,13 @@ class Port:
         ethernet = f"; ethtool -S {shlex.quote(self.interface)} | grep _phy" if self.interface else ""
         return f"{files}{ethernet}; sudo mlxlink -d {self.device} -p {self.number} -m -c"
 
+    def lines(self, *counters: str) -> list[str]:
+        """What was read of its link, or of these counters, for a ticket."""
+        link = {"state": self.state, "phys_state": self.physical, "rate": f"{self.rate:g} Gb/sec" if self.rate else ""}
+        read = {name: self.counters.get(name) for name in counters or ("link_downed",)}
+        values = read if counters else link | read
+        return [f"{self.label} {name}: {value}" for name, value in values.items() if value not in (None, "")]
+
     def errors(self, since: "Port | None" = None) -> list[Count]:
         """Each error counter that could be read: its total, or its rise since an earlier reading."""
         return counts(EFA if self.is_efa else CONNECTX, self.counters, since.counters if since else None)

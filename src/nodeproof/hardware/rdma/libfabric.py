@@ -135,6 +135,10 @@ class Ping:
     through_card: bool | None = None
     """Whether the card's traffic counters rose. None if they could not be read."""
 
+    @property
+    def reproduce(self) -> str:
+        return _by_hand("efa", self.exchange.name)
+
 
 @dataclass(frozen=True)
 class Pings:
@@ -142,16 +146,20 @@ class Pings:
     """By device, in order. A saved table names no device, and a device that was not reached has no tries."""
 
 
+def _by_hand(provider: str, domain: str) -> str:
+    test = f"fi_pingpong -p {shlex.quote(provider)} -e rdm -d {shlex.quote(domain)} -c"
+    return f"export {_HOST_MEMORY_ONLY} FI_EFA_ENABLE_SHM_TRANSFER=0; {test} & sleep 2; {test} localhost"
+
+
 def _ping_command(host: Host) -> Command:
     efa, cards = host.thresholds.efa, max(len(host.identity.efas), 2)
     if efa.unused:
         return Command(script="true", seconds=1)
     provider = shlex.quote(efa.provider)
-    by_hand = f"{_HOST_MEMORY_ONLY} FI_EFA_ENABLE_SHM_TRANSFER=0 fi_pingpong -p {provider} -e rdm -d DEVICE-rdm"
     programs = _FI_INFO.require(host) + _FI_PINGPONG.require(host)
     return Command(
         script=f"{programs}export {_HOST_MEMORY_ONLY}\nprovider={provider} limit={efa.timeout}{PAIR}{_PINGPONG}",
-        by_hand=f"{by_hand} & sleep 2; {by_hand} localhost",
+        by_hand=_by_hand(efa.provider, "DEVICE-rdm"),
         seconds=2 * cards,
         timeout=70 + 2 * cards * (efa.timeout + 5),
         needs=(_FI_INFO.need(host), _FI_PINGPONG.need(host)),

@@ -59,6 +59,7 @@ measure() {
             if [ -z "$gid" ] || grep -qs '^0000.*:ffff:' "$folder/gids/${file##*/}"; then gid="-x ${file##*/}"; fi
         done
     fi
+    echo "== command $2 $1 -d ${2%:*} -i ${2#*:} $gid"
     pair "$2" -p -p $pin $1 -d "${2%:*}" -i "${2#*:}" $gid
 }
 ports=
@@ -121,6 +122,8 @@ class Speed:
     set_up: bool = False
     """A failure was the operating system's doing."""
     evidence: list[str] = field(default_factory=list)
+    """The end of each failed run's output, and the last row of each table of bandwidths."""
+    reproduce: str = ""
 
     @cached_property
     def bandwidth(self) -> dict[int, float]:
@@ -180,6 +183,8 @@ def parse(result: Result) -> Speeds:
     if not listed or not text.endswith("== end\n"):
         raise unreadable("perftest", result)
     speeds = {_label(name): Speed() for name in listed[1].split()}
+    for name, test in re.findall(r"^== command (\S+) (\w+_bw .*?) *$", text, re.M):
+        speeds.setdefault(_label(name), Speed()).reproduce = f"{test} & sleep 2; {test} localhost"
     for exchange in exchanges(text):
         speed = speeds.setdefault(_label(exchange.name), Speed())
         if exchange.failure:
@@ -222,13 +227,14 @@ def _read_tables(text: str, speed: Speed) -> str:
     rates: list[tuple[int, float]] = []
     times: list[tuple[str, int]] = []
     ruled = unfinished = False
-    directions, width = 1, 0
+    directions, width, heading, row = 1, 0, "", ""
     for line in text.splitlines():
         if columns and _ROW.fullmatch(line):
             cells = line.split()
             unfinished = ruled or len(cells) < width
             if len(cells) < width:
                 continue
+            row = line if rates else row
             size = int(float(cells[columns["#bytes"]]))
             for column, factor in rates:
                 bandwidth[size] = max(float(cells[column]) * factor / directions, bandwidth.get(size, 0))
@@ -241,11 +247,13 @@ def _read_tables(text: str, speed: Speed) -> str:
             width = max(columns.values()) + 1
             rates = [(columns[title], factor) for title, factor in _TO_GIGABITS.items() if title in columns]
             times = [(name, columns[title]) for title, name in _TIMES.items() if title in columns]
+            heading = line if rates else heading
         elif "Test" in line and (title := _TITLE.search(line)):
             # A bidirectional test prints the sum, and a floor is for one direction.
             directions = 2 if title[1] else 1
         elif line.lstrip().startswith("-" * 20):
             ruled, unfinished = True, False
+    speed.evidence += [heading, row] if bandwidth else []
     speed.bandwidths += [bandwidth] if bandwidth else []
     speed.latencies += [latency] if latency else []
     if not (bandwidth or latency):

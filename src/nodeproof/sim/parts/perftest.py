@@ -34,13 +34,14 @@ def _runs(name: str, bandwidth: dict[int, float], latency: dict[int, float]) -> 
     return "".join(efa.exchange(f"{name}:1", _RULE + table + _RULE) for table in tables)
 
 
-def _report(node: SimNode, best: dict[str, float], victim: str, sizes: list[int], latency: float) -> Result:
+def _report(node: SimNode, best: dict[str, float], victim: str, sizes: list[int], latency: float, test: str) -> Result:
     text = f"== ports {' '.join(f'{name}:1' for name in best)}\n"
     again = [victim] if SLOW in node.faults and victim in best else []
     for number, name in enumerate([*best, *again]):
         top = node.noisy(best[name], f"bandwidth {number}", 0.005) / (2 if name in again else 1)
         time = node.noisy(latency, f"latency {number}", 0.005)
         times = {size: time + size / 800 for size in [size for size in sizes if size <= _LARGEST_SEND] or [2]}
+        text += f"== command {name}:1 {test} -d {name} -i 1\n"
         text += _runs(name, {size: top * min(size / _FILLING, 1) for size in sizes}, times)
     return printed(text + "== end\n", seconds=8 * len(best))
 
@@ -55,7 +56,7 @@ def on_efa(node: SimNode, command: Command) -> Result:
         return _not_installed("ib_send_bw")
     best = 0.92 * (node.built.efa.rate or 100)
     working = {name: best for name in efa.cards(node) if not efa.is_cut_off(node, name)}
-    return _report(node, working, efa.victim(node), _EFA_SIZES, 20)
+    return _report(node, working, efa.victim(node), _EFA_SIZES, 20, "ib_read_bw -c SRD -x 0 -F -a --report_gbits")
 
 
 @answers("perftest-ib")
@@ -63,4 +64,4 @@ def on_infiniband(node: SimNode, command: Command) -> Result:
     if BARE in node.faults:
         return _not_installed("ib_write_bw")
     best = {name: 0.97 * rate for name in infiniband.rails(node) if (rate := infiniband.rate(node, name))}
-    return _report(node, best, infiniband.victim(node), [2**23], 2.4)
+    return _report(node, best, infiniband.victim(node), [2**23], 2.4, "ib_write_bw -F -s 8388608 --report_gbits")
