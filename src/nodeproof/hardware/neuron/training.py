@@ -136,10 +136,10 @@ def _cause(text: str) -> str:
 
 
 def _command(host: Host) -> Command:
-    backend = host.thresholds.neuron.backend
+    backend, start = host.thresholds.neuron.backend, _PROGRAM.require(host) + cores.prepare(host)
     neuronx = Need("torch-neuronx", _PROGRAM.locate(host) + _HAS_NEURONX, _FIX)
     return Command(
-        script=f"{_PROGRAM.require(host)}{cores.prepare(host)}backend={backend} limit={_LIMIT}{_SCRIPT}{cores.TRY_TWICE}",
+        script=f"{start}backend={backend} limit={_LIMIT}{_SCRIPT}{cores.TRY_TWICE}",
         stdin=python.source("neuron/onnode/neuron_training"),
         # Nearly all of it is compiling.
         seconds=300,
