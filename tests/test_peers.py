@@ -112,6 +112,28 @@ def test_nodes_that_each_lost_another_rail_do_not_outvote_a_whole_one():
     assert {host.thresholds.ib.ports for host in hosts} == {8}
 
 
+def test_a_slow_node_still_votes_on_which_rails_are_cabled():
+    hosts = held([server(), server(), server(dead=[2]), server(rate=200)])
+    assert {(host.thresholds.ib.ports, host.thresholds.ib.rate) for host in hosts} == {(8, 400)}
+
+
+def test_an_even_split_in_rate_sets_no_rate_that_half_would_miss():
+    hosts = held([server()] * 2 + [server(rate=200)] * 2)
+
+    assert {host.thresholds.ib.rate for host in hosts} == {200}
+    assert [{link.rate for link in host.identity.peers.disputed_links} for host in hosts] == [set()] * 2 + [{400}] * 2
+
+
+def test_the_bridges_of_an_efa_type_are_not_learnt_as_rails():
+    hosts = held([server(cards=2, rate=100, product="p6-b200.48xlarge")] * 3)
+    assert {"infiniband" in host.hardware for host in hosts} == {False}
+
+
+def test_memory_that_a_driver_adds_condemns_nobody():
+    (grace, *_), (xeon, *_) = (held([server(architecture=name)] * 3) for name in ("aarch64", "x86_64"))
+    assert (grace.thresholds.host.memory, xeon.thresholds.host.memory) == (None, 2015.4)
+
+
 def test_most_nodes_lacking_a_gpu_do_not_vouch_for_each_other():
     hosts = held([server(gpus=7)] * 5 + [server()] * 2)
     assert [len(host.identity.peers.disputed) for host in hosts] == [1] * 5 + [0] * 2

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.infiniband
 ports = nodeproof.probe(PORTS)
 
 LINK = "the cable or the switch may be the cause"
+UNUSED = "{} is down, and is taken to be unused: it is disabled, or has carried no traffic in this boot"
 
 
 @pytest.mark.examines("port")
@@ -96,6 +97,8 @@ def hold_rails(node: Node, rails: list[Port], wanted: int, findings: Findings) -
             second = len(odd) * 2 >= len(rails) and any(map(port.shares_card, good))
             verdict = Verdict.REBOOT if needed else weigh_down(node, port, wanted, len(good), second=second)
             report_down(node, port, verdict, len(good), findings)
+            if verdict == Verdict.HEALTHY and not wanted and not any(map(port.shares_card, good)):
+                findings.untested(UNUSED.format(port.label))
         accounted += not verdict.accepted
     if accounted < wanted:
         absent = sorted(set(ib.addresses) - {port.address for port in rails}) if len(rails) < wanted else []
@@ -154,7 +157,7 @@ def hold_other_ports(node: Node, ports: Ports, rails: list[Port], findings: Find
         if not port.linked and port.was_used and not port.disabled:
             report_down(node, port, Verdict.INCONCLUSIVE if like_rails else Verdict.MONITOR, len(rails), findings)
         elif not port.linked and like_rails and not any(map(port.shares_card, active)):
-            findings.untested(f"{port.label} is down, as on most like nodes, and is taken to be unused")
+            findings.untested(UNUSED.format(port.label))
         if peers.count > 1 and port.pci and not port.virtual:
             aside = stated or (port.layer == "Ethernet" and bool(rails or ports.efa))
             findings.alike(
@@ -181,7 +184,7 @@ def report_disputed(node: Node, rails: list[Port], findings: Findings) -> None:
     if links := node.identity.peers.disputed_links:
         places = ", ".join(link.address for link in links if link.address)
         message = (
-            f"some like nodes have {counted(len(links), 'more rail')} at {links[0].rate:g} Gb/s"
+            f"it lacks {counted(len(links), 'rail')} of {links[0].rate:g} Gb/s that some like nodes have"
             f"{f' ({places})' if places else ''}, but too few nodes agree to say which is right: "
             "check its cables, or set ib.ports and ib.rate"
         )

@@ -63,9 +63,11 @@ class Usual:
             for key, of in _DEVICES.items()
         }
         read = [identity for identity in identities if identity.links is not None]
-        rates = [max(link.rate for link in own) for identity in read if (own := _rails(identity, 0))]
-        self._rate = median_high(rates or [0])
-        self._rails = _Vote([_rails(identity, self._rate) for identity in read], decisive=len(read) >= fewest)
+        rates = [rate for identity in read if (rate := _top_rate(identity))] or [0]
+        self._rate, self._contested_rate = median_low(rates), median_high(rates)
+        self._rails = _Vote([self._rails_of(identity) for identity in read], decisive=len(read) >= fewest)
+        self._cpus = median_low(identity.cpus for identity in identities) if decisive else 0
+        self._memory = median_low(identity.memory_gib for identity in identities) if decisive else 0
 
         values: dict[str, Any] = {key: vote.count for key, vote in self._devices.items() if key}
         if self._rails.count:
@@ -74,24 +76,38 @@ class Usual:
             values |= {"ib.ports": self._rails.count, "ib.rate": self._rate, "ib.addresses": addresses}
         if decisive:
             disks = [len(identity.disks) for identity in identities if identity.disks is not None]
-            values["host.cpus"] = median_low(identity.cpus for identity in identities)
-            values["host.memory"] = median_low(identity.memory_gib for identity in identities)
+            values["host.cpus"] = self._cpus
+            values["host.memory"] = 0 if any(map(_is_grace, identities)) else self._memory
             values["host.disks"] = median_low(disks) if len(disks) >= fewest else 0
         self.thresholds = {key: value for key, value in values.items() if value}
         """By dotted key."""
 
     def compared(self, identity: Identity) -> Peers:
         own = {key: of(identity) for key, of in _DEVICES.items()}
-        links = self._rails.disputed(_rails(identity, self._rate)) if identity.links is not None else []
+        rails = self._rails_of(identity)
+        links = self._rails.disputed(rails) if identity.links is not None else []
+        # A node that is slower than most has `ib.rate` to tell it so.
+        if _top_rate(identity) == self._rate < self._contested_rate:
+            links = links or [replace(link, rate=self._contested_rate) for link in rails]
         return Peers(
             count=self._others,
             absent=tuple(device for key, vote in self._devices.items() for device in vote.absent(own[key])),
             disputed=tuple(device for key, vote in self._devices.items() if key for device in vote.disputed(own[key])),
             disputed_links=tuple(links),
-            cpus=self.thresholds.get("host.cpus", 0),
-            memory_gib=self.thresholds.get("host.memory", 0),
+            cpus=self._cpus,
+            memory_gib=self._memory,
         )
 
+    def _rails_of(self, identity: Identity) -> list[Link]:
+        """Slower ports of the same make are for storage. A node that is slow throughout still shows which are cabled."""
+        rate = min(self._rate, _top_rate(identity))
+        return [link for link in identity.links or () if link.rail and link.rate >= rate]
 
-def _rails(identity: Identity, rate: float) -> list[Link]:
-    return [link for link in identity.links or () if link.rail and link.rate >= rate]
+
+def _top_rate(identity: Identity) -> float:
+    return max((link.rate for link in identity.links or () if link.rail), default=0)
+
+
+def _is_grace(identity: Identity) -> bool:
+    """There the driver adds the GPUs' memory to the host's, so less of it may be a matter of software."""
+    return identity.architecture == "aarch64" and bool(identity.gpus)

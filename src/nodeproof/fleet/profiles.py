@@ -19,6 +19,7 @@ Value = TypeVar("Value", bound=Hashable)
 
 PCI_BUS = "the PCI bus"
 LIKE_NODES = "most like nodes"
+_RAILS = {"ib.ports", "ib.rate", "ib.addresses"}
 _COUNTS = ("gpu.count", "nvlink.switches", "neuron.devices", "efa.count", "ib.ports")
 
 
@@ -63,8 +64,9 @@ def unstated(learnt: Mapping[str, Any], stated: Thresholds) -> dict[str, Any]:
     left_out = set(stated.origins)
     if stated.efa.most is not None:
         left_out.add("efa.count")  # Nodes that were all launched with too few must not vouch for each other.
+        left_out |= _RAILS  # The ConnectX devices of such a type manage its NVSwitches.
     if stated.ib.devices or stated.ib.addresses or stated.ib.ports not in (None, learnt.get("ib.ports")):
-        left_out |= {"ib.ports", "ib.rate", "ib.addresses"}
+        left_out |= _RAILS
     if stated.gpu.count not in (None, learnt.get("gpu.count")):
         left_out.add("nvlink.switches")
     return {key: value for key, value in learnt.items() if key not in left_out}

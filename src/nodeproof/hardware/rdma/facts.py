@@ -127,7 +127,8 @@ class Port:
         return self.state in ("ACTIVE", "INIT", "ARMED")
 
     def shares_card(self, other: "Port") -> bool:
-        return self.device == other.device or (bool(self.card.strip("0x:")) and self.card == other.card)
+        same_slot = bool(self.pci) and self.pci[:-1] == other.pci[:-1]
+        return self.device == other.device or same_slot or (bool(self.card.strip("0x:")) and self.card == other.card)
 
     @property
     def status(self) -> str:
