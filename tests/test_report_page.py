@@ -291,5 +291,5 @@ def test_the_page_stays_small_when_every_check_of_512_nodes_errs(tmp_path):
 
     page = published(record(*(node(f"n{number}", *errors()) for number in range(512))), tmp_path) / "report.html"
 
-    assert page.stat().st_size < 4_200_000
+    assert page.stat().st_size < 3_400_000
     assert "its findings are shortened" in page.read_text()

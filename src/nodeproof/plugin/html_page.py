@@ -30,7 +30,7 @@ class HtmlPage:
         cells[1] = f'<td class="col-testId">{html.escape(report.nodeid)}</td>'
 
     def pytest_html_results_table_html(self, data: list[str]) -> None:
-        data[:] = map(_shortened, data[:3])
+        data[:] = [_shortened("\n".join(data))]
 
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
         for outcome, count in self.dropped.items():

@@ -39,7 +39,7 @@ SYMBOLS = {
 }
 """So that the page can be read without colour."""
 
-_SIZE, _SIZE_PER_NODE = 4_000_000, 4000
+_SIZE, _SIZE_PER_NODE = 3_200_000, 4000
 """Characters that the page may take, whichever is more. To fit, it sheds raw lines, then findings and their ends."""
 _DETAILS = (Detail(12, 1200, 1000, 10_000), Detail(4, 600, 12, 1000), Detail(2, 300, 4, 500), Detail(0, 200, 2, 200))
 
@@ -73,7 +73,7 @@ def render(content: Content, *, tests: int, abridged: bool) -> str:
         {
             "figures": [page_data.plot(figure) for figure in content.figures],
             "series": page_data.series(record, content.figures),
-            "rounds": record.rounds,
+            "rounds": page_data.rounds(record),
             "symbols": SYMBOLS,
         }
     )

@@ -1,12 +1,15 @@
 """The data behind the page's dialogs, table and plots."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from nodeproof.model.record import NodeRecord, Record
+from nodeproof.model.round import Round
 from nodeproof.model.text import duration
 from nodeproof.reports import digest, faults, scope
 from nodeproof.reports.faults import Fault, Faults
@@ -16,6 +19,8 @@ from nodeproof.reports.tickets import Ticket
 _SERIES_POINTS = 250_000
 """For all of a soak's plots together."""
 _FEWEST_STEPS, _MOST_STEPS = 12, 120
+_ROUNDS = 2000
+"""Of each table. A long soak has many more."""
 
 
 class Detail(NamedTuple):
@@ -92,6 +97,26 @@ def plot(figure: Figure) -> dict[str, Any]:
     }
 
 
+def rounds(record: Record) -> list[dict[str, Any]]:
+    """A table for each collective in pairs, and one for it on many nodes. Failures come first, then the slowest."""
+    tables: dict[str, list[Round]] = defaultdict(list)
+    for one in record.rounds:
+        tables[f"{one.collective} {'in pairs' if len(one.nodes) == 2 else 'on many nodes'}"].append(one)
+    return [
+        {
+            "title": f"{title}: {', '.join(f'{n} {result}' for result, n in Counter(r.result for r in runs).items())}",
+            "usual": statistics.median([rail.value for one in runs for rail in one.rails] or [0]),
+            "runs": sorted(runs, key=lambda one: (one.result == "passed", _slowest(one)))[:_ROUNDS],
+            "more": len(runs[_ROUNDS:]),
+        }
+        for title, runs in tables.items()
+    ]
+
+
+def _slowest(one: Round) -> float:
+    return min((rail.value for rail in one.rails), default=-math.inf if one.value is None else one.value)
+
+
 def series(record: Record, figures: Sequence[Figure]) -> list[dict[str, Any]]:
     """A soak's plots. A node has one line in each: at each step of time, the worst value of any of its parts."""
     found: dict[Key, dict[int, list[tuple[float, float, str]]]] = defaultdict(lambda: defaultdict(list))
@@ -107,12 +132,13 @@ def series(record: Record, figures: Sequence[Figure]) -> list[dict[str, Any]]:
     end = max(point[0] for lines in found.values() for points in lines.values() for point in points) or 1
     by_key = {(figure.type, figure.name, figure.unit): figure for figure in figures}
     plots = []
-    for key, lines in found.items():
+    for key, lines in sorted(found.items(), key=lambda item: -_spread(item[1].values())):
         figure = by_key.get(key) or Figure(*key)
         plots.append(
             {
                 **dict(zip(("type", "name", "unit"), key, strict=True)),
                 "end": end,
+                "judged": figure.judged,
                 "lowIsBad": figure.low_is_bad,
                 "limitText": figure.limit_text,
                 "limits": _ends(figure.limits),
@@ -121,6 +147,11 @@ def series(record: Record, figures: Sequence[Figure]) -> list[dict[str, Any]]:
             }
         )
     return plots
+
+
+def _spread(lines: Iterable[list[tuple[float, float, str]]]) -> float:
+    values = [value for points in lines for _, value, _ in points]
+    return (max(values) - min(values)) / (max(map(abs, values)) or 1)
 
 
 def _line(points: list[tuple[float, float, str]], step: float, low_is_bad: bool) -> tuple[str, list[tuple[int, float]]]:

@@ -43,8 +43,8 @@ function nodeDialog(name) {
       html("h3", {}, "Not tested"),
       reasonList([...blocked.map((check) => [check, "see the findings above"]), ...gaps]),
     ],
-    overTime.length > 0 && [html("h3", {}, "The soak, over time"), gallery(overTime.map((plot) => timePlot(plot, position)))],
     html("h3", {}, "More"),
+    section("Figures over time", overTime, () => html("div", {}, galleries(overTime, (plot) => timePlot(plot, position)))),
     node.attempts.map(([run, verdict, faults]) =>
       whenOpened(`Earlier, in run ${run}: ${verdict}`, () => html("div", {}, faults.map(faultBlock)))),
     section("Figures", own, () => table(["Figure", "Part", "Value", "From the median"], own, ([figure, point]) =>

@@ -25,7 +25,7 @@ function frame(plot, values, middle, ends) {
     if (free) labelled.push(y(value));
     return [
       kind && svg("path", { class: kind, d: `M${LEFT} ${y(value)}H${RIGHT}`, "data-value": value }),
-      free && svg("text", { x: LEFT - 3, y: y(value), "text-anchor": "end" }, number(value)),
+      free && svg("text", { x: LEFT - 3, y: y(value), "text-anchor": "end" }, Math.abs(value) < 1e6 ? number(value) : `${number(value / 1e6)}M`),
       free && word && svg("text", { x: RIGHT + 3, y: y(value) }, word),
     ];
   });
@@ -60,7 +60,7 @@ function drawFleet(figure) {
 }
 
 // A large fleet's plots are drawn when they come into view.
-let marksLeft = 4000;
+let marksLeft = 2500;
 const waiting = new IntersectionObserver((entries) => {
   for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
     waiting.unobserve(target);
@@ -87,25 +87,25 @@ const fleetPlot = (figure) => plotted([
     worstLine(figure, nodes[figure.nodes[figure.worst]].name, partOf(figure, figure.worst), figure.values[figure.worst], figure.median),
 ], () => drawFleet(figure));
 
-// A line for each node, of its worst part. The chosen node's is red; by default, the one that is worst on average.
+// A line for each node, of its worst part. The chosen node's is bold; by default, that with the worst value.
 function timePlot(plot, chosen) {
   const values = plot.lines.flatMap(([, , points]) => points.map(([, value]) => value));
   const middle = median(values);
   const sign = plot.lowIsBad ? -1 : 1;
-  const badness = ([, , points]) => (sign * points.reduce((sum, [, value]) => sum + value, 0)) / points.length;
-  const red = plot.lines.find(([node]) => node === chosen) ?? plot.lines.reduce((a, b) => (badness(b) > badness(a) ? b : a));
-  const extreme = sign * Math.max(...red[2].map(([, value]) => sign * value));
+  const badness = ([, , points]) => Math.max(...points.map(([, value]) => sign * value));
+  const bold = plot.lines.find(([node]) => node === chosen) ?? plot.lines.reduce((a, b) => (badness(b) > badness(a) ? b : a));
+  const extreme = sign * badness(bold);
   const end = plot.end < 7200 ? `${Math.round(plot.end / 60)} min` : `${(plot.end / 3600).toFixed(1)} h`;
   return plotted([
     html("b", {}, figureName(plot)), ` in ${plot.unit}`, html("br"),
     html("small", {}, `median ${number(middle)}; ${plot.limitText}`), html("br"),
-    worstLine(plot, nodes[red[0]].name, red[1], extreme, middle),
+    values.every((value) => value === extreme) ? "All are the same" : worstLine(plot, nodes[bold[0]].name, bold[1], extreme, middle),
   ], () => {
     const [y, draw] = frame(plot, values, middle, ["start", end]);
     const x = (seconds) => (LEFT + 3 + (seconds / plot.end) * (RIGHT - LEFT - 6)).toFixed(1);
-    return draw([...plot.lines.filter((line) => line !== red), red].map(([node, part, points]) =>
+    return draw([...plot.lines.filter((line) => line !== bold), bold].map(([node, part, points]) =>
       svg("path", {
-        class: node === red[0] ? "line off" : "line",
+        class: node === bold[0] ? "line bold" : "line",
         d: `M${points.map(([seconds, value]) => `${x(seconds)} ${y(value)}`).join("L")}h0.01`,
         "data-node": nodes[node].name,
       }, svg("title", {}, `${nodes[node].name} ${part}`.trim()))));
@@ -114,19 +114,26 @@ function timePlot(plot, chosen) {
 
 const gallery = (plots) => html("div", { class: "gallery" }, plots);
 
+function galleries(plots, draw) {
+  const others = plots.filter((plot) => !plot.judged);
+  return [
+    gallery(plots.filter((plot) => plot.judged).map(draw)),
+    others.length > 0 && whenOpened(`${others.length} figures that are only recorded`, () => gallery(others.map(draw))),
+  ];
+}
+
 function drawPlots() {
   if (series.length) {
-    byId("series").append(html("h2", {}, "The soak, over time"),
-      html("p", {}, html("small", {}, "Each node has a line, for its worst part. The red line is the worst node's.")),
-      gallery(series.map((plot) => timePlot(plot))));
+    fill(byId("series"), {}, [
+      html("h2", {}, "The soak, over time"),
+      html("p", {}, html("small", {}, "Each node has a line, for its worst part. The bold line has the worst value. The figures that strayed most come first.")),
+      galleries(series, (plot) => timePlot(plot)),
+    ]);
   }
-  const judged = figures.filter((figure) => figure.judged);
-  const others = figures.filter((figure) => !figure.judged);
   fill(byId("plots"), {}, [
-    html("p", {}, html("small", {}, judged.length
+    html("p", {}, html("small", {}, figures.some((figure) => figure.judged)
       ? "Each mark spans one node's parts, and a cross is a value at fault. Point at a mark for its name. Open a figure for all its values, worst first."
       : "No figure of this run is compared across nodes.")),
-    gallery(judged.map(fleetPlot)),
-    others.length > 0 && whenOpened(`${others.length} figures that are only recorded`, () => gallery(others.map(fleetPlot))),
+    galleries(figures, fleetPlot),
   ]);
 }
