@@ -107,6 +107,15 @@ def test_parts_are_followed_by_serial():
     ]
 
 
+def test_a_swapped_card_shows_in_its_guid():
+    def run(guid):
+        return record(node("n1", parts=(Part("mlx5_3", pci="0000:33:00.0", kind="port", index=1, uuid=guid),)))
+
+    (change,) = changes.between(run("0xa"), run("0xb")).parts
+
+    assert (change.component, change.change, change.before, change.after) == ("mlx5_3", "swapped", "0xa", "0xb")
+
+
 def test_the_command(operator):
     runs = {
         "before": record(node("n1", versions={"driver": "1"}), node("n2", versions={"driver": "1"})),

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 from browsing import chromium, copied, opened, printed, squeezed
+from msgspec.structs import replace
 from playwright.sync_api import expect
 from records import finding, node, record
 from running import Operator
 
 from nodeproof.inventory import names
+from nodeproof.model.part import Part
 from nodeproof.model.record import Attempt, Metric, Series, Soak
 from nodeproof.model.round import Rail, Round
 from nodeproof.reports import results
@@ -203,6 +205,8 @@ def test_a_plot_shows_the_limit_that_decided_the_median_and_names(browser, tmp_p
     slow = finding("replace", "gpu.slow", component="GPU 0", threshold="gpu.share", measured=45.5, expected=64)
     pairs = finding("replace", "nccl.slow", component="network", threshold="nccl.margin", measured=24.7, expected=39.5)
 
+    pairs = replace(pairs, part=Part("mlx5_1, port 1", kind="cable"))
+
     def figures(speed, busbw, better):
         pair = Metric(name="pair", value=busbw, unit="GB/s", better=better, limit=36.5)
         return (*speeds("speed", speed, better="higher", limit=20), pair)
@@ -226,6 +230,7 @@ def test_a_plot_shows_the_limit_that_decided_the_median_and_names(browser, tmp_p
         ]
         expect(speed.locator('.mark[data-node="n2"] title')).to_contain_text("n2 GPU 0: 90.5 GB/s")
         expect(pair.locator(".off title")).to_contain_text("bad: 24.7 GB/s")
+        expect(rail.locator(".off")).to_have_count(1)
         expect(rail).to_contain_text("Lowest: bad mlx5_1, 11 (-76.1%)")
         expect(page.locator("#np-rounds tbody tr").first.locator(".slow")).to_have_text("11 mlx5_1")
         speed.get_by_role("link", name="speed").click()

@@ -117,7 +117,7 @@ def _versions(pairs: Sequence[_Pair]) -> list[VersionChange]:
 
 
 def _parts(node: NodeRecord) -> dict[str, Part]:
-    return {part.serial: part for part in node.parts if part.serial}
+    return {serial: part for part in node.parts if (serial := faults.serial(part))}
 
 
 def _part_changes(old: NodeRecord, new: NodeRecord, seen_at: Mapping[str, str]) -> Iterator[PartChange]:
@@ -132,7 +132,7 @@ def _part_changes(old: NodeRecord, new: NodeRecord, seen_at: Mapping[str, str]) 
     for serial, part in has.items():
         if _family(part) not in both or (serial in had and _same_place(had[serial], part)):
             continue
-        there = next((one.serial for one in had.values() if _same_place(one, part)), "")
+        there = next((other for other, one in had.items() if _same_place(one, part)), "")
         left.pop(there, None)
         yield PartChange(
             node=new.name,
@@ -164,4 +164,6 @@ def _family(part: Part) -> str:
 
 def _same_place(one: Part, other: Part) -> bool:
     """By address if possible: when a GPU goes, those after it get new numbers."""
-    return one.pci == other.pci if one.pci and other.pci else one.component == other.component
+    if not (one.pci and other.pci):
+        return one.component == other.component
+    return one.pci == other.pci and (one.kind != "port" or one.index == other.index)

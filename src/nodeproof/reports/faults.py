@@ -33,18 +33,28 @@ class Faults:
         self._figures = measured
         self._causes = {cause.id: cause for cause in record.causes}
         self._thresholds = record.thresholds
+        self._names = {node.name for node in record.nodes}
 
     def describe(self, node: NodeRecord | None, finding: Finding) -> Fault:
         """`node` is None for a finding about the whole fleet."""
         cause = self._causes.get(finding.cause or 0)
+        part = part_of(node, finding) if node else finding.part
         facts = [
-            *_part_facts(finding, part_of(node, finding) if node else finding.part),
+            *_part_facts(finding, part),
+            self._other_end(part),
             ("Time", utc(finding.time)),
             *self._value_facts(node, finding),
             ("Common cause", f"{cause.id}, on {counted(len(cause.nodes), 'node')}" if cause else ""),
             ("Code", "" if finding.code == "untested" else finding.code),
         ]
-        return Fault(finding.check, finding.verdict, finding.text, known(facts), finding.evidence, finding.reproduce)
+        reproduce = "" if finding.code == UNREACHABLE else finding.reproduce  # That is of whichever check came first.
+        return Fault(finding.check, finding.verdict, finding.text, known(facts), finding.evidence, reproduce)
+
+    def _other_end(self, part: Part | None) -> tuple[str, str]:
+        if part and part.peer:  # The cables of a path between two nodes end at switches.
+            return "Other end of the path" if part.peer.partition(",")[0] in self._names else "Other end", part.peer
+        unknown = part and part.kind in CABLED and part.uuid
+        return "Other end", "not known: look up the GUID on the switches" if unknown else ""
 
     def _value_facts(self, node: NodeRecord | None, finding: Finding) -> Facts:
         if finding.measured is None:
@@ -86,7 +96,9 @@ def part_of(node: NodeRecord, finding: Finding) -> Part | None:
     part = finding.part
     if _is_missing(finding):  # Its name may now belong to the next part.
         return part
-    if part and part.pci:
+    if part and part.kind in CABLED:
+        listed = next((one for one in node.parts if one.kind == "port" and _port(one) == _port(part)), None)
+    elif part and part.pci:
         listed = next((one for one in node.parts if one.pci == part.pci), None)
     else:
         listed = next((one for one in node.parts if one.component == finding.component), None)
@@ -121,6 +133,11 @@ def action(node: NodeRecord, finding: Finding, where: str) -> str:
     if cabled:
         return f"Inspect the cable at {what} on {where}"
     return f"Inspect {what} in {where}" if what else f"Inspect {where}"
+
+
+def serial(part: Part) -> str:
+    """What tells it from any other. A network port shows only its GUID."""
+    return part.serial or (part.uuid if part.kind == "port" else "")
 
 
 def machine(node: NodeRecord) -> Facts:
@@ -175,6 +192,11 @@ def _name(finding: Finding, part: Part | None) -> str:
     return f"{name} at {part.pci}" if _is_missing(finding) and part.pci not in name else name
 
 
+def _port(part: Part) -> tuple[str, int]:
+    """Its card's name and its number. Tools spell a port's name in different ways."""
+    return figures.card_of(part.component), part.index or 1
+
+
 def _with_port(part: Part) -> str:
     """A card's only port goes by the card's name."""
     unsaid = part.kind in CABLED and part.index is not None and "port" not in part.component
@@ -192,8 +214,4 @@ def _part_facts(finding: Finding, part: Part | None) -> Facts:
         ("Slot", part.slot),
         ("PCI address on like nodes" if _is_missing(finding) else "PCI address", part.pci),
         ("GUID" if networked else "UUID", part.uuid),
-        (
-            "Other end",
-            part.peer or ("not known: look up the GUID on the switches" if part.kind in CABLED and part.uuid else ""),
-        ),
     ]

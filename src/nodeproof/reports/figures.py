@@ -143,5 +143,13 @@ def _rails(record: Record) -> dict[Key, Figure]:
     figures = {key: Figure(*key, better="higher") for key in best}
     for key, figure in figures.items():
         for (position, card), value in sorted(best[key].items()):
+            blamed = (f.part for f in record.nodes[position].findings if f.verdict != Verdict.HEALTHY)
+            if any(part and card_of(part.component) == card_of(card) for part in blamed):
+                figure.marked.append(len(figure.values))
             figure.add(position, card, value)
     return figures
+
+
+def card_of(port: str) -> str:
+    """Of "mlx5_3, port 1", the card's name."""
+    return port.partition(" ")[0].rstrip(",")

@@ -63,7 +63,7 @@ def _node(record: Record, node: NodeRecord, described: Faults, detail: Detail) -
         "carried": carried,
         "facts": faults.known(facts),
         "versions": node.versions,
-        "parts": [(part.component, part.serial, part.pci, part.slot) for part in node.parts],
+        "parts": [(part.component, faults.serial(part), part.pci, part.slot) for part in node.parts],
         "checks": node.checks,
         "faults": [detail.of(described.describe(node, finding)) for finding in findings[: detail.findings]],
         "more": len(findings[detail.findings :]),

@@ -49,7 +49,7 @@ function nodeDialog(name) {
       whenOpened(`Earlier, in run ${run}: ${verdict}`, () => html("div", {}, faults.map(faultBlock)))),
     section("Figures", own, () => table(["Figure", "Part", "Value", "From the median"], own, ([figure, point]) =>
       [link("figure", figureName(figure)), partOf(figure, point), valueCell(figure, point), distance(figure.values[point], figure.median)])),
-    section("Parts", node.parts, () => table(["Part", "Serial", "PCI address", "Slot"], node.parts)),
+    section("Parts", node.parts, () => table(["Part", "Serial or GUID", "PCI address", "Slot"], node.parts)),
     section("Versions", Object.keys(node.versions), () => factList(Object.entries(node.versions))),
     section("Checks that do not apply", node.skips, () => reasonList(node.skips)),
   ];
