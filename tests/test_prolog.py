@@ -1,6 +1,7 @@
 """`nodeproof prolog` under a real Slurm, and called as slurmd calls it."""
 
 import json
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,6 +82,7 @@ def test_a_fault_drains_its_node_and_the_job_runs_on_one_without_dcgm(fleet, ope
 def test_only_the_jobs_gpus_are_loaded_and_a_pass_is_reused(fleet, operator):
     cluster = Cluster(fleet, operator, 1, 'mode = "diagnostics"', with_dcgm=["n1"])
     cuda.install(fleet.bed.nodes["n1"])
+    shutil.copy(fleet.library, fleet.bed.nodes["n1"].home / "lib")
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda job: cluster.call("n1", SLURM_JOB_ID=job, SLURM_JOB_GPUS=0), (7, 8))) == [0, 0]

@@ -16,8 +16,15 @@ from nodeproof.engine.ec2 import Statuses
 from nodeproof.inventory import spec
 from nodeproof.recovery import ec2
 from nodeproof.recovery.backend import Member
+from nodeproof.recovery.hyperpod import HyperPodBackend
 
 ARN = f"arn:aws:sagemaker:{REGION}:{ACCOUNT}:cluster/abcdef123456"
+
+NEURON_DEVICE = """
+mkdir dev && mount -t tmpfs none dev && touch dev/neuron0 || exit
+for name in null zero urandom random tty kmsg; do touch dev/$name; mount --bind /dev/$name dev/$name; done
+mkdir dev/shm; ln -s /proc/self/fd dev/fd; mount --rbind dev /dev
+"""
 
 # In place of `aws ssm start-session`: a pipe to the node's sshd.
 SSM = """#!{python} -IS
@@ -54,11 +61,11 @@ class HyperPod:
         }
 
     def page(self, request):
-        start, status = int(request.get("NextToken", 0)), {"InstanceStatus": {"Status": "Running"}}
-        listed = [{"InstanceId": name, "InstanceGroupName": group, **status} for name, group in self.groups.items()]
-        return {"ClusterNodeSummaries": listed[start : start + 20]} | (
-            {"NextToken": str(start + 20)} if start + 20 < len(listed) else {}
-        )
+        return {
+            "ClusterNodeSummaries": [
+                {"InstanceId": name, "InstanceGroupName": group} for name, group in self.groups.items()
+            ]
+        }
 
     def repair(self, request, action):
         assert 1 <= len(request["NodeIds"]) <= 25
@@ -77,8 +84,8 @@ class HyperPod:
         return self.operator.command("nodeproof", "recover", "--with=hyperpod", "--execute", *arguments, env=self.env)
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(60, marks=pytest.mark.long)])
-def test_hyperpod_in_batches_with_throttling_and_a_partial_failure(fleet, aws, operator, count):
+def test_hyperpod_with_throttling_and_a_partial_failure(fleet, aws, operator):
+    count = 3
     cluster = HyperPod(fleet, aws, operator, count)
     for name in cluster.ids:
         fleet.fault(name)
@@ -101,6 +108,19 @@ def test_hyperpod_in_batches_with_throttling_and_a_partial_failure(fleet, aws, o
     cluster.busy = set()
     assert cluster.recover(run.folder).status == 0
     assert [fleet.repairs(name) for name in cluster.ids] == [["reboot"]] * count
+
+
+def test_hyperpod_lists_in_pages_and_repairs_in_batches(aws):
+    ids = [f"i-{number}" for number in range(60)]
+    listed = [{"InstanceId": name, "InstanceGroupName": "gpu"} for name in ids]
+    pages = {None: {"ClusterNodeSummaries": listed[:40], "NextToken": "2"}, "2": {"ClusterNodeSummaries": listed[40:]}}
+    aws.handlers["DescribeCluster"] = lambda _: {"ClusterArn": ARN}
+    aws.handlers["ListClusterNodes"] = lambda request: pages[request.get("NextToken")]
+    aws.handlers["GetParametersByPath"] = aws.handlers["BatchRebootClusterNodes"] = lambda _: {}
+    backend = HyperPodBackend("ml")
+
+    assert backend.repair(list(backend.survey().members.values()), "reboot") == {}
+    assert [call["NodeIds"] for call in aws.requests("BatchRebootClusterNodes")] == [ids[:25], ids[25:50], ids[50:]]
 
 
 @pytest.mark.long
@@ -216,6 +236,24 @@ def test_ec2_reboots_terminates_and_waits_for_a_job(fleet, aws, operator):
     assert [fleet.repairs(name) for name in ids] == [["reboot"], ["reboot"], []]
     assert [tag["Key"] for tag in found[ids["n1"]]["Tags"]] == ["nodeproof:counted"]
     assert "process 4242 (python) on a GPU" in done.output
+
+
+def test_a_node_of_unknown_occupancy_is_not_rebooted_and_an_unlisted_one_has_not_left(fleet, aws, operator):
+    """An ordinary user with no sudo and no neuron-ls cannot see who holds a Neuron device."""
+    [instance] = launch(aws, 1)
+    node = fleet.add("n1", instance)
+    node.write("before_sshd", NEURON_DEVICE)
+    node.tool("id", "echo 1000")
+    node.tool("sudo", "exit 1")
+    fleet.fault("n1")
+    fleet.bed.start()
+    recover = ["nodeproof", "recover", fleet.test(operator).folder, "--with=ec2", "--execute", "--drain-timeout=0"]
+
+    assert "cannot be seen" in operator.command(*recover).output
+    elsewhere = operator.command(*recover, env={"AWS_REGION": "eu-west-1"})
+
+    assert (elsewhere.status, "ec2 does not list it, but it still answers" in elsewhere.output) == (1, True)
+    assert aws.requests("RebootInstances") == []
 
 
 def test_one_protected_instance_among_sixty_stops_no_other(aws):

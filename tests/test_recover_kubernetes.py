@@ -152,16 +152,17 @@ def test_a_selector_skips_the_control_plane_and_spares_pods(cluster, fleet, kube
     assert operator.run("--retest", run.folder, env=cluster.env).verdicts["n2"] == "healthy"
 
 
-@pytest.mark.long
-def test_twenty_of_sixty_four_are_refused_whole(cluster, fleet, kube):
-    cluster.start(*(f"n{number}" for number in range(64)))
-    for number in range(20):
-        fleet.fault(f"n{number}")
+def test_six_of_sixty_four_are_refused_whole(cluster, fleet, kube):
+    cluster.start(*(f"n{number}" for number in range(6)))
+    for name in fleet.bed.nodes:
+        fleet.fault(name)
+    for number in range(6, 64):
+        kube.add_node(f"n{number}")
     run, before = cluster.test(), kube.call("GET", "/api/v1/nodes")["items"]
 
     done = cluster.recover(run.folder, "--reboot-command", fleet.restart).wait()
 
     assert done.status == 1
-    assert "20 to take out of service" in done.output
+    assert "6 to take out of service, and 0 more in the last hour, is over the limit of 5" in done.output
     assert kube.call("GET", "/api/v1/nodes")["items"] == before
     assert not any(map(fleet.repairs, fleet.bed.nodes))

@@ -20,7 +20,7 @@ from nodeproof.cli.launch import quietly
 from nodeproof.engine.manifest import BUILT_IN, Inherited
 from nodeproof.engine.sampling import Samples
 from nodeproof.engine.sources import Machines
-from nodeproof.inventory import spec
+from nodeproof.inventory import names, spec
 from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import Record
@@ -80,6 +80,7 @@ def _pod_options(command: recovery_options.Function) -> recovery_options.Functio
 )
 @click.option("--once", is_flag=True, help="Make one pass. Exit with 1 unless every node is accepted.")
 @click.option("--state-dir", type=_FILE, default="reports/watch", metavar="DIR", help="Default: reports/watch.")
+@click.option("--forget", metavar="NODES", help="First clear the faults of these nodes, as after removing a check.")
 @click.option("--events", type=click.Path(path_type=Path), metavar="FILE", help="Write events to this file.")
 @click.option("--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on 127.0.0.1.")
 @click.option("--metrics-file", type=_FILE, metavar="FILE", help="Write metrics for the textfile collector.")
@@ -134,6 +135,7 @@ def watch(nodes: str, interval: float, once: bool, state_dir: Path, **given: Any
 
         stop = _on_signal(watcher)
         watcher.watch(targets)
+        watcher.forget([name for entry in names.split_list(given["forget"] or "") for name in names.expand(entry)])
         try:
             publish()
         except OSError as error:

@@ -16,7 +16,7 @@ from nodeproof.engine.sampling import STRAGGLER_SECONDS, Samples
 from nodeproof.engine.sources import Connect
 from nodeproof.hardware.host import identity
 from nodeproof.model.command import Result
-from nodeproof.model.errors import BadInput
+from nodeproof.model.errors import BadInput, nearest
 from nodeproof.model.record import NodeRecord, Record
 from nodeproof.model.target import Target
 from nodeproof.model.text import counted
@@ -127,6 +127,16 @@ class Watcher:
                 self._change(node, others | {faults.BLOCKED: Fault(finding, "")}, [Change("started", finding)])
             elif not reason and others != node.faults:
                 self._change(node, others, [Change("cleared", node.faults[faults.BLOCKED].finding)])
+        self._save()
+
+    def forget(self, names: Sequence[str]) -> None:
+        """Clears these nodes' faults, and the parts that they had. What is still wrong starts anew."""
+        for name in names:
+            if name not in self.nodes:
+                raise BadInput(f"--forget: {name!r} is not watched{nearest(name, self.nodes)}")
+            node = self.nodes[name]
+            node.inventory = None
+            self._change(node, {}, [Change("cleared", fault.finding) for fault in node.faults.values()])
         self._save()
 
     def interrupt(self) -> None:
