@@ -7,7 +7,6 @@ import click
 from nodeproof.cli.launch import LEAN, launch
 from nodeproof.engine import saved_nodes
 from nodeproof.engine.saved_files import SavedFiles
-from nodeproof.model import shipped
 from nodeproof.model.target import Target
 from nodeproof.model.text import printable
 from nodeproof.plugin.arguments import Given
@@ -33,12 +32,12 @@ def explain(paths: tuple[str, ...], as_json: bool, instance_type: str | None, th
         *([f"--thresholds={thresholds}"] if thresholds else []),
     ]
     given = Given([Target(name, name) for name in saved.nodes], SavedFiles(saved.nodes))
-    invocation = Invocation(given, default_paths=[str(shipped.CHECKS)], unsaved=True)
+    invocation = Invocation(given, default_paths=saved.check_files(), unsaved=True)
     status = launch(arguments, invocation, own_settings=True)
     for reason in saved.passed_over:
         click.echo(f"not read: {printable(reason)}", err=True)
     if invocation.record:
-        accounts = {name: node.account() for name, node in saved.nodes.items()}
+        accounts = saved.accounts({node.name for node in invocation.record.nodes if node.verdict.accepted})
         record = explanation.with_accounts(invocation.record, accounts)
         if as_json:
             click.echo(results.as_json(record), nl=False)

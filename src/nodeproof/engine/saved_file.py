@@ -6,19 +6,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from nodeproof.engine.saved_labels import NOBODY, Label, Piece, Splitter
-from nodeproof.engine.saved_text import SavedText, is_collective, recognisable
+from nodeproof.engine.saved_text import SavedText, holds_a_collective
 from nodeproof.hardware.kernel.lines import LONGEST, parse_line
 from nodeproof.hardware.kernel.scan import Scan, is_kernels
 from nodeproof.hardware.saved.job_log import JobLog
 from nodeproof.inventory import pasted
 from nodeproof.inventory.names import MAX_NODES
 from nodeproof.model.errors import BadInput
+from nodeproof.model.words import Words, count_lines
 
-_WAITING = 8 << 20
+_SMALL, _WAITING = 2 << 20, 4 << 20
 """Characters of interleaved lines that are gathered before each owner reads its share."""
 _MOST_TEXTS = MAX_NODES
 _BUG_REPORT = "Start of NVIDIA bug report log file"
 _LOG_SECTION = re.compile(r"^(?: {1,4}(?:/var/log/\S+|journalctl -b -?\d):|_{20,})$", re.MULTILINE)
+_OTHER_START = Words(["\n[r", *(f"\n{chr(code)}" for code in range(33, 127) if chr(code) != "[")])
 _SYSLOG_KERNEL = re.compile(r" (\S+) kernel: ")
 
 
@@ -40,9 +42,8 @@ def read(path: str) -> SavedFile:
     if _BUG_REPORT in first[:2000]:
         return SavedFile(path, {NOBODY: _bug_report(path, blocks)})
     reader = _Reader(path)
-    whole = any(tool.recognise and tool.recognise(first) for tool in filter(is_collective, recognisable()))
     for block in filter(None, blocks):
-        reader.feed(block, join_tasks=whole)
+        reader.feed(block)
     return reader.finish()
 
 
@@ -52,15 +53,24 @@ class _Reader:
         self._splitter = Splitter()
         self._texts: dict[Label, SavedText] = {}
         self._waiting: dict[Label, list[Piece]] = {}
-        self._size = 0
+        self._size = self._total = 0
+        self._one_result: bool | None = None
 
-    def feed(self, block: str, *, join_tasks: bool) -> None:
+    def feed(self, block: str) -> None:
         if count := self._kernel_lines(block):
             self._flush()
             piece = self._splitter.plain(block, count)
             self._text(piece.label).feed_kernel(block, piece.numbers)
             return
-        for piece in self._splitter.split(block, join_tasks=join_tasks):
+        self._total += len(block)
+        if self._one_result is not None and self._splitter.has_no_labels(block):
+            self._flush()
+            piece = self._splitter.plain(block, count_lines(block) + (not block.endswith("\n")))
+            self._text(piece.label).feed(block, piece.numbers, closely=self._total <= _SMALL)
+            return
+        if self._one_result is None:
+            self._one_result = holds_a_collective(block)
+        for piece in self._splitter.split(block, join_tasks=self._one_result):
             self._waiting.setdefault(piece.label, []).append(piece)
         self._size += len(block)
         if self._size > _WAITING or len(self._waiting) == 1:
@@ -77,14 +87,14 @@ class _Reader:
         """How many lines a large block has, if all are one host's kernel's. Then no other search is needed."""
         if len(block) < pasted.BLOCK // 2 or not block.endswith("\n"):
             return 0
-        starts = (0, block.find("\n", len(block) // 2) + 1, block.rfind("\n", 0, -1) + 1)
+        starts = (0, block.rfind("\n", 0, -1) + 1)
         lines = [block[start : start + LONGEST].partition("\n")[0] for start in starts]
         if not all(is_kernels(parse_line(line)) for line in lines):
             return 0
-        count = block.count("\n")
+        count = count_lines(block)
         if host := _SYSLOG_KERNEL.search(lines[0]):
             return count if self._splitter.is_one_hosts(host[1]) and block.count(host[0]) == count else 0
-        return count if block[0] == "[" and block.count("\n[") == count - 1 else 0
+        return count if block[0] == "[" and not _OTHER_START.any_in(block) else 0
 
     def _flush(self) -> None:
         for label, pieces in self._waiting.items():
@@ -92,7 +102,8 @@ class _Reader:
             for command, run in itertools.groupby(pieces, lambda piece: piece.command):
                 own = list(run)
                 text.prompt(command)
-                text.feed("".join(piece.text for piece in own), [n for piece in own for n in piece.numbers])
+                numbers = [number for piece in own for number in piece.numbers]
+                text.feed("".join(piece.text for piece in own), numbers, closely=self._total <= _SMALL)
         self._waiting, self._size = {}, 0
 
     def _text(self, label: Label) -> SavedText:

@@ -1,5 +1,6 @@
 """Whose each line is, in a file that holds the output of several hosts or tasks."""
 
+import functools
 import json
 import re
 from collections import Counter, defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodeproof.inventory.pasted import PROMPT, has_prompt
+from nodeproof.model.words import count_lines
 
 
 class Label(NamedTuple):
@@ -36,8 +38,8 @@ _DEVICE = re.compile(
     r"|scsi|pci|raid|cali|lo|port|link|rank|step|epoch|iter|test|run|sha|x|e|v|python|cuda|IPv|GPU|NIC|CPU|EXT)-?\d"
 )
 _HOST_PREFIXES = [
-    # pdsh, clush and grep -H. NCCL's own lines start with host:pid.
-    re.compile(rf"({_NAMES})(?::(?: |$|(?=[\[A-Z])))"),
+    # pdsh, clush and grep -H. NCCL's own lines start with host:pid, and nccl-tests' failures with the host.
+    re.compile(rf"({_NAMES})(?::(?: (?!Test \w+ failure)|$|(?=[\[A-Z])))"),
     re.compile(r"\[pod/([\w.-]+)/[\w.-]+\] ?"),
     # GNU parallel --tag, and Docker Compose.
     re.compile(rf"({_NAME})(?:\t| +\| (?![A-Z]+!? [|=]))"),
@@ -82,7 +84,7 @@ class Splitter:
         self._current = NOBODY
         self._next = 1
         self._logging_hosts: set[str] = set()
-        self._headed = self._join_tasks = False
+        self._headed = self._prefixed = self._join_tasks = False
 
     def plain(self, block: str, count: int) -> Piece:
         """For a block that is known to hold no label."""
@@ -92,6 +94,16 @@ class Splitter:
     def is_one_hosts(self, host: str) -> bool:
         """Whether the system log so far has no other host."""
         return self._logging_hosts == {_short(host)}
+
+    def has_no_labels(self, block: str) -> bool:
+        """A quick look at a large block that is not a file's first. In doubt, it says no."""
+        if self._headed or self._prefixed or has_prompt(block):
+            return False
+        if logged := _SYSLOG.match(block):
+            return self.is_one_hosts(logged[1]) and block.count(f" {logged[1]} ") >= count_lines(block)
+        starts = (block.find("\n", at) + 1 for at in range(0, len(block), len(block) // 16 + 1))
+        sample = [block[start : start + 300].partition("\n")[0] for start in starts]
+        return not (_by_prefix(sample, "") or any(_SYSLOG.match(line) or _STAMP.match(line) for line in sample))
 
     def split(self, block: str, *, join_tasks: bool) -> Iterator[Piece]:
         """With `join_tasks`, the lines of all tasks stay together."""
@@ -124,7 +136,12 @@ class Splitter:
 
     def _segment(self, lines: list[str], first: int, command: str) -> list[tuple[Label, list[str], list[int]]]:
         lines = list(map(_unstamped, lines))
-        labelled = _by_prefix(lines, command) or self._by_header(lines, first)
+        labelled = _by_prefix(lines, command)
+        self._prefixed = bool(labelled)
+        if not labelled:
+            # A central syslog has no headers.
+            central = len(self._logging_hosts) > 1
+            labelled = [(self._current, line) for line in lines] if central else self._by_header(lines, first)
         found: dict[Label, tuple[list[str], list[int]]] = defaultdict(lambda: ([], []))
         for number, (label, line) in enumerate(self._by_syslog(labelled), first):
             if line is not None:
@@ -155,9 +172,9 @@ class Splitter:
         if len(self._logging_hosts) == 1:
             self.first_host = self.first_host or next(iter(real))
             return labelled
-        label = self._current
+        label, labels = self._current, {host: self._adopt(host) for host in dict.fromkeys(named.values())}
         for n, (_, line) in enumerate(labelled):
-            label = self._adopt(named[n]) if n in named else label
+            label = labels[named[n]] if n in named else label
             labelled[n] = label, line
         return labelled
 
@@ -167,6 +184,7 @@ def _unstamped(line: str) -> str:
     return line[stamp.end() :] if stamp and not _SYSLOG.match(line) else line
 
 
+@functools.lru_cache(8192)
 def _short(host: str) -> str:
     return host if host[:1].isdigit() else host.partition(".")[0]
 

@@ -55,7 +55,9 @@ def _own_kind(line: str, tools: Sequence[Tool[Any]]) -> str:
     if is_kernels(entry):
         return KERNEL
     signed = [tool for tool in tools if any(sign in line for sign in tool.signs)]
-    if signed:
+    # A sign is only a word, which a job's error or another tool's row may hold too.
+    foreign = signed and not _QUOTED.match(line) and (" | " in line or sign_of(line))
+    if signed and (not foreign or any(tool.recognise and tool.recognise(line) for tool in signed)):
         return signed[0].name
     if entry.prefixed and entry.sender != "kernel":
         return SYSTEM

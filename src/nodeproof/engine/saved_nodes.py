@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from nodeproof.hardware.saved import JOB_LOG, UNREAD_ERRORS, JobFault
 from nodeproof.hardware.saved.job_blame import Blame, Job
 from nodeproof.inventory import names
 from nodeproof.inventory.pasted import NotText
+from nodeproof.model import shipped
 from nodeproof.model.errors import BadInput
 from nodeproof.model.verdict import Verdict
 from nodeproof.reports.explanation import Account
@@ -44,6 +45,8 @@ class SavedNode:
     """Texts that are listed with it, but tell nothing of its parts: the rest of its job's logs."""
     host: str = ""
     """For a node that is named after its file, what the file calls it."""
+    superseded: bool = False
+    """Its job failed afterwards, so that its clean output proves nothing. It is shown only if it has a fault."""
 
     @property
     def keys(self) -> set[str]:
@@ -105,6 +108,20 @@ class Given:
     nodes: dict[str, SavedNode] = field(default_factory=dict)
     passed_over: list[str] = field(default_factory=list)
     """Why some files in the folders were not read."""
+
+    def accounts(self, accepted: Collection[str]) -> dict[str, Account]:
+        """Of the nodes that are shown."""
+        hidden = {name for name, node in self.nodes.items() if node.superseded and name in accepted}
+        if blamed := next((node for node in self.nodes.values() if node.job_faults and node.name not in hidden), None):
+            blamed.also_read += (text for name in self.nodes if name in hidden for text in self.nodes[name].texts)
+        return {name: node.account() for name, node in self.nodes.items() if name not in hidden}
+
+    def check_files(self) -> list[str]:
+        """Those that import the package of a tool whose output was found. Collecting the others takes long."""
+        tools = (tool for node in self.nodes.values() for text in node.texts for tool in text.tools.values())
+        packages = {"kernel", "saved", *(tool.parse.__module__.split(".")[2] for tool in tools)}
+        imports = re.compile(rf"nodeproof\.hardware(?:\.| import .*)(?:{'|'.join(packages)})\b")
+        return [str(path) for path in sorted(shipped.CHECKS.rglob("test_*.py")) if imports.search(path.read_text())]
 
     def add(self, name: str, like: str, text: SavedText | None = None, *, is_host: bool = False) -> SavedNode:
         """A host's texts are one node, unless two hold the same tool's output: one could hide a fault in the other."""
@@ -190,6 +207,8 @@ class _Group:
                 text.job.own_hosts = {text.first_line: None}
             elif label == NOBODY and len(files) > 1 and not text.job.hosts and (host := _host_in(file.path, name)):
                 text.job.own_hosts = text.job.hosts = {host: None}
+        if len(self._texts) == 1 and not self._texts[0][2].job.hosts:
+            self._texts[0][2].take_as_one_node()
         self._job = Job([text.job for _, _, text in self._texts], names.fold)
         self._nodes: dict[int, list[SavedNode]] = defaultdict(list)
         """By the id of a text's job log."""
@@ -225,7 +244,8 @@ class _Group:
         suffix = (
             f" (task {label.task})" if label.task is not None else f" (from line {label.part})" if label.part else ""
         )
-        node = self._given.add(file.path + suffix, like, text)
+        alone = sum(own.is_understood for own in file.texts.values()) == 1 and text.is_understood
+        node = self._given.add(file.path if alone else file.path + suffix, like, text)
         node.host = file.first_host
         return [node]
 
@@ -233,25 +253,21 @@ class _Group:
         """A file that names one host keeps its own name. The other hosts of a job only followed, and get no node."""
         named = []
         by_host = self._in_folder or len(self._job.hosts) > 1 or any(label.hosts for _, label, _ in self._texts)
+        texts = {id(text.job): text for _, _, text in self._texts}
         for blame in blames:
-            own = self._nodes.get(id(blame.log), [])
-            text = next(text for _, _, text in self._texts if text.job is blame.log)
             if blame.host and by_host:
                 nodes = [self._given.add(host, self._name, is_host=True) for host in _expanded(blame.host)]
-            elif blame.fault.verdict.condemns and not own:
-                nodes = [self._given.add(text.path, self._name)]
+            elif blame.fault.verdict.condemns:
+                nodes = self._nodes.get(id(blame.log)) or [self._given.add(texts[id(blame.log)].path, self._name)]
             else:
-                nodes = own if len(self._files) == 1 or blame.fault.verdict.condemns else []
-            for node in nodes or [self._whole()]:
+                nodes = [self._whole()]
+            for node in nodes:
                 node.job_faults.append(blame.fault)
-                named.append(node)
-        # Clean output from the start of a job says nothing of why it died.
-        open_question = [
-            blame.fault for blame in blames if not blame.host and blame.fault.verdict == Verdict.INCONCLUSIVE
-        ]
-        for _, _, text in self._texts if open_question else ():
-            for node in self._nodes.get(id(text.job), ()):
-                node.job_faults += [] if node.job_faults else open_question
+            named += nodes
+        if not all(blame.fault.verdict.accepted for blame in blames):
+            for log, nodes in self._nodes.items():
+                for node in nodes:
+                    node.superseded = texts[log].job.recognised
         return named
 
     def _whole(self) -> SavedNode:

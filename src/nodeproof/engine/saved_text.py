@@ -11,6 +11,7 @@ from nodeproof import hardware
 from nodeproof.engine.saved_lines import BLANK, KERNEL, REST, SYSTEM, kinds_of
 from nodeproof.hardware.base import Tool
 from nodeproof.hardware.kernel import FABRIC_MANAGER_LOG, KERNEL_LOG, KernelLog
+from nodeproof.hardware.kernel.fabric_manager import WORDS
 from nodeproof.hardware.kernel.lines import LONGEST, parse_line
 from nodeproof.hardware.kernel.scan import Scan
 from nodeproof.hardware.saved.gpu_burn import GPU_BURN, without_summary
@@ -21,6 +22,8 @@ from nodeproof.model.words import Words
 HELD_LIMIT = 1 << 30
 _SMALL = 1 << 20
 """Characters. Up to here, all of a text is held, and each line is looked at."""
+_BEFORE = 20_000
+"""Characters of a tool's output that may come before its first sign."""
 _MOST_RUNS = 200
 JOB, UNREAD = "a job's log", "not read"
 
@@ -44,6 +47,16 @@ def is_collective(tool: Tool[Any]) -> bool:
     return tool.when == "load" and tool.name.startswith(("nccl", "nccom", "neuron"))
 
 
+def holds_a_collective(text: str) -> bool:
+    tools = (tool for tool in filter(is_collective, recognisable()) if not _only_the_runtime(tool, text))
+    return any(tool.recognise and tool.recognise(text) for tool in tools)
+
+
+def _only_the_runtime(tool: Tool[Any], text: str) -> bool:
+    """Our Neuron load also reads the runtime's errors in any job's output, but takes them all for one node's."""
+    return tool.name == "neuron-training" and "nodeproof-training" not in text
+
+
 class SavedText:
     def __init__(self, path: str, job: JobLog, *, quiet: bool = False) -> None:
         """With `quiet`, errors in the lines that nothing reads are expected, as in a vendor's report."""
@@ -60,6 +73,7 @@ class SavedText:
         self._before = ("", "")
         self._size = self._held_size = 0
         self._stamped = False
+        self._runtime: Tool[Any] | None = None
         self._going_on = REST
 
     def feed_kernel(self, text: str, numbers: Sequence[int]) -> None:
@@ -73,6 +87,10 @@ class SavedText:
         if command and command not in self.commands[-1:]:
             self.commands.append(command)
             self._going_on = REST
+            # Rows with no header are known only by the command that asked for them.
+            for tool in (tool for tool in recognisable() if tool is not KERNEL_LOG and "noheader" in command):
+                if tool.recognise and tool.recognise(command):
+                    self.tools[tool.evidence_key], self._going_on = tool, tool.name
 
     def skip(self, kind: str, numbers: Sequence[int]) -> None:
         """For lines that are read elsewhere."""
@@ -80,16 +98,18 @@ class SavedText:
             self._note(kind, numbers[0], numbers[-1])
             self._going_on = REST
 
-    def feed(self, text: str, numbers: Sequence[int]) -> None:
+    def feed(self, text: str, numbers: Sequence[int], *, closely: bool = True) -> None:
+        """Unless it is read `closely`, only a piece with a tool's output is sorted line by line."""
         self.first_line = self.first_line or text.lstrip().partition("\n")[0][:200]
         self._scan.feed(text)
         self._size += len(text)
-        signed = self._find_tools(text)
+        closely = closely and self._size <= _SMALL
+        signed = self._find_tools(text, closely)
         going_on = self._going_on
-        in_tool = signed or going_on not in (KERNEL, SYSTEM, REST) or any(map(is_collective, self.tools.values()))
-        if self._size <= _SMALL or (in_tool and self.tools):
+        in_tool = bool(self.tools) and (signed or self._size <= _SMALL or going_on not in (KERNEL, SYSTEM, REST))
+        if closely or in_tool or any(map(is_collective, self.tools.values())):
             self._hold(text)
-        if self._size <= _SMALL or (self.tools and (signed or going_on not in (KERNEL, SYSTEM, REST))):
+        if closely or in_tool:
             self._by_line(text.removesuffix("\n").split("\n"), numbers, going_on)
         else:
             logged = parse_line(text[:LONGEST].partition("\n")[0]).prefixed and self._scan.recognised
@@ -104,6 +124,13 @@ class SavedText:
             self.job.failures.clear()
         if self.boots and not (self._stamped or self.tools or self.job.failures):
             # Without their times, the kernel's other lines cannot be told from anything else.
+            self.job.errors.clear()
+
+    def take_as_one_node(self) -> None:
+        """Nothing names a host, so the Neuron check can judge the runtime's errors, which it knows best."""
+        if self._runtime and self._size <= _SMALL:
+            self.tools[self._runtime.evidence_key] = self._runtime
+            self.job.failures.clear()
             self.job.errors.clear()
 
     @property
@@ -123,20 +150,22 @@ class SavedText:
         rest = JOB if self.job.recognised else UNREAD
         return [(rest if kind == REST else kind, first, last) for kind, first, last in self._runs]
 
-    def _find_tools(self, text: str) -> bool:
+    def _find_tools(self, text: str, closely: bool) -> bool:
         """Looks for their output in each piece with the one before it, where either has one of their signs."""
-        lines = _signs().lines_in(text)
-        signed = "\n".join(lines) + "\n"
-        (before, signed_before), self._before = self._before, (text, signed)
-        self._service_lines += (line for line in lines if any(sign in line for sign in FABRIC_MANAGER_LOG.signs))
+        signed = "\n".join(_signs().found_in(text))
+        (before, signed_before), self._before = self._before, (text[-_BEFORE:], signed)
+        if any(sign in signed for sign in FABRIC_MANAGER_LOG.signs):
+            self._service_lines += WORDS.lines_in(text)
         for tool in recognisable():
             if tool is KERNEL_LOG or tool.evidence_key in self.tools or not tool.recognise:
                 continue
             # A refusal of a few lines may have no sign.
-            likely = self._size <= _SMALL or any(sign in signed or sign in signed_before for sign in tool.signs)
-            if likely and tool.recognise(before + text):
+            likely = closely or any(sign in signed or sign in signed_before for sign in tool.signs)
+            if likely and _only_the_runtime(tool, text):
+                self._runtime = tool if tool.recognise(text) else self._runtime
+            elif likely and tool.recognise(before + text):
                 self.tools[tool.evidence_key] = tool
-                if before and not (self._held and self._held[-1] is before):
+                if before and not (self._held and self._held[-1].endswith(before)):
                     self._hold(before)
         return any(
             sign in signed for tool in self.tools.values() if tool is not FABRIC_MANAGER_LOG for sign in tool.signs
@@ -158,6 +187,8 @@ class SavedText:
         elif (own := next(filter(is_collective, tools), None)) and "[rank" not in rest and "Traceback" not in rest:
             # Its launcher's and its library's messages are its own, and its check judges them.
             kinds, rest = [own.name if kind == REST else kind for kind in kinds], ""
+            if own.name.startswith("nccl"):
+                self.job.feed("\n".join(lines), hardware_only=True)
         system = "".join(f"{line}\n" for line, kind in zip(lines, kinds, strict=True) if kind == SYSTEM)
         self._stamped = self._stamped or any(
             k == KERNEL and parse_line(line).prefixed for line, k in zip(lines, kinds, strict=True)

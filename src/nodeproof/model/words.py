@@ -15,10 +15,13 @@ class Words:
     @functools.cached_property
     def _automaton(self) -> BytesAhoCorasick:
         # The library is fast only with a leftmost kind of match, and only on bytes.
-        return BytesAhoCorasick([word.encode() for word in self.words], matchkind=MatchKind.LeftmostFirst)
+        return BytesAhoCorasick([word.encode() for word in self.words], matchkind=MatchKind.LeftmostLongest)
 
     def any_in(self, text: str) -> bool:
         return bool(self._automaton.find_matches_as_indexes(_bytes(text)))
+
+    def found_in(self, text: str) -> set[str]:
+        return {self.words[number] for number, _, _ in self._automaton.find_matches_as_indexes(_bytes(text))}
 
     def lines_in(self, text: str) -> list[str]:
         """Each line that holds one of the words, without its newline."""
@@ -31,6 +34,12 @@ class Words:
                 end = len(data) if end < 0 else end
                 lines.append(data[data.rfind(b"\n", 0, position) + 1 : end])
         return b"\n".join(lines).decode(errors="surrogatepass").split("\n") if lines else []
+
+
+def count_lines(text: str) -> int:
+    """Twice as fast as `count`, which does not use memchr."""
+    data = _bytes(text)
+    return len(data) - len(data.replace(b"\n", b""))
 
 
 _last = ("", b"")

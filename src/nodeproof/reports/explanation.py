@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple, TextIO
 
 from msgspec.structs import replace
-from rich.text import Text
 
 from nodeproof.model.finding import Finding
 from nodeproof.model.record import Gap, NodeRecord, Record
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
-from nodeproof.reports.console import STYLES, console_on
 
 _EVIDENCE_LINES = 2
 _METRICS = 12
@@ -27,15 +25,21 @@ class Account(NamedTuple):
 
 
 def with_accounts(record: Record, accounts: Mapping[str, Account]) -> Record:
+    """Only the nodes that have an account, each with its unread lines listed as untested."""
+
     def amended(node: NodeRecord) -> NodeRecord:
         account = accounts[node.name]
         gaps = (Gap("input", f"not read: {account.unread}"),) if account.unread else ()
         return replace(node, untested=(*node.untested, *gaps), location=node.location or account.host)
 
-    return replace(record, nodes=tuple(map(amended, record.nodes)))
+    return replace(record, nodes=tuple(amended(node) for node in record.nodes if node.name in accounts))
 
 
 def show(record: Record, accounts: Mapping[str, Account], file: TextIO) -> None:
+    from rich.text import Text  # It takes a while to import, and --json does not need it.
+
+    from nodeproof.reports.console import STYLES, console_on
+
     console = console_on(file)
     for node in sorted(record.nodes, key=lambda node: node.verdict.accepted):
         account = accounts[node.name]
@@ -65,5 +69,6 @@ def _details(node: NodeRecord, account: Account) -> list[str]:
         lines.append(f"... and {len(node.metrics) - _METRICS} more figures, with --json")
     lines += (f"read as {kind}: {where}" for kind, where in account.read.items())
     lines += [f"not read: {account.unread}"] if account.unread else []
-    judged = [check for check, state in node.checks.items() if state != "skipped" and check != "tested"]
+    failed = {f.check for f in node.findings if f.kind == "untested" and not f.verdict.accepted}
+    judged = [check for check, state in node.checks.items() if state != "skipped" and check not in failed]
     return [*lines, f"judged: {', '.join(judged)}"] if judged else lines

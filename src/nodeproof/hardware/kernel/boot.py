@@ -8,7 +8,7 @@ from nodeproof.hardware.kernel.entries import Entries
 from nodeproof.hardware.kernel.keywords import Subject
 from nodeproof.hardware.kernel.lines import Entry
 from nodeproof.model.errors import Untested
-from nodeproof.model.text import duration
+from nodeproof.model.text import duration, timestamp
 from nodeproof.thresholds.schema import Thresholds
 
 _CLOCK_SLACK = 600
@@ -47,12 +47,12 @@ class KernelLog:
             return self.epoch - self.uptime + entry.uptime
         return entry.epoch if entry.dated else None
 
-    def ago(self, entry: Entry) -> str:
-        """Its age in words. Empty if that is unknown, or if it ends a saved file."""
-        age = self.age(entry)
-        if self.uptime is not None:
-            return "" if age is None else f"{duration(age)} ago"
-        return f"{duration(age)} before the log ends" if age and age >= 1 else ""
+    def when(self, entry: Entry) -> str:
+        """Its time in words that stay true in a ticket. Empty if that is unknown."""
+        age, date = self.age(entry), self.date(entry)
+        if self.uptime is None:
+            return f"{duration(age)} before the log ends" if age and age >= 1 else ""
+        return "" if age is None or date is None else f"at {timestamp(date)}, {duration(age)} before the reading"
 
     def unacknowledged(self, thresholds: Thresholds) -> "KernelLog":
         """Without the entries up to `kernel.acknowledged`. One whose date cannot be known stays."""

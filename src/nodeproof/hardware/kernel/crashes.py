@@ -25,6 +25,7 @@ _OOPS = re.compile(
 _DRIVER = r"nvidia\w*|amdgpu|habanalabs|neuron|mlx5_\w+"
 # A frame with a question mark is only left over on the stack.
 _FRAME = re.compile(rf"(\? )?[\w.]+\+0x\w+/0x\w+ \[({_DRIVER})[] ]")
+_NVIDIA_TASKS = ("nvidia-smi", "nvidia-modeset", "nvidia-persist")
 _ONE_REPORT = 5
 """Seconds in which the kernel prints all the lines of a report."""
 
@@ -44,7 +45,7 @@ def find(log: KernelLog) -> list[Event]:
 
     def close(frame: Entry | None = None, driver: str = "") -> None:
         nonlocal report
-        if report and (driver := driver or ("nvidia" if report.task.startswith("nvidia") else "")):
+        if report and (driver := driver or ("nvidia" if report.task.startswith(_NVIDIA_TASKS) else "")):
             detail = f"{report.task} in {driver}" if report.task else driver
             event = events.add(report.in_driver, None, report.start, detail=detail)
             if frame and frame is not report.start:

@@ -65,8 +65,8 @@ class Event:
     """Of its last occurrence, in seconds since 1970."""
     age: float | None = None
     """Seconds from its last occurrence to the reading."""
-    ago: str = ""
-    """The same in words."""
+    when: str = ""
+    """Both in words."""
 
     @property
     def code(self) -> str:
@@ -85,10 +85,10 @@ class Event:
 
     @property
     def message(self) -> str:
-        """Such as "Xid 48, double-bit ECC error: 3 times, last 2.0 h ago"."""
+        """Such as "Xid 48, double-bit ECC error: 3 times, last 2.0 h before the log ends"."""
         tally = "once" if self.count <= 1 else f"{self.count} times"
-        if self.ago:
-            tally += f", {self.ago}" if self.count <= 1 else f", last {self.ago}"
+        if self.when:
+            tally += f", {self.when}" if self.count <= 1 else f", last {self.when}"
         ending = "it is acknowledged" if self.acknowledged else self.recovered or self.kind.advice
         return f"{self.summary}: {tally}; {ending}" if ending else f"{self.summary}: {tally}"
 

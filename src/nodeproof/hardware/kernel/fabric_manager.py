@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from nodeproof.hardware.base import Host, Tool, completed
+from nodeproof.hardware.base import Host, Tool
 from nodeproof.hardware.kernel.events import Event, Events, Kind
 from nodeproof.hardware.kernel.lines import LONGEST, Entry
 from nodeproof.hardware.kernel.rules import Rules
@@ -12,7 +12,7 @@ from nodeproof.model.verdict import Verdict
 from nodeproof.model.words import Words
 
 SIGNS = ("] [tid ", "fabricmanager", "NVIDIA fabric manager", " Active: ")
-_WORDS = Words(SIGNS)
+WORDS = Words(SIGNS)
 _OWN = re.compile(r"\[\w{3} \d\d \d{4} [\d:]{8}\] \[(\w+)\] \[tid \d+\] (.*)")
 _JOURNAL = re.compile(r"(?:nv-fabricmanager|nvidia-fabricmanager[\w.-]*)\[\d+\]: (.*)")
 _UNIT = re.compile(
@@ -48,7 +48,7 @@ _RULES = Rules(
             ),
         ),
         (
-            r"(?i)multicast|failed to find the GPU handle",
+            r"(?i)failed to find the GPU handle|cannot find exporter GPU|failed to (?:alloc|set ?up|config).*multicast",
             Kind(
                 "fabric-manager.multicast",
                 Verdict.INCONCLUSIVE,
@@ -57,8 +57,8 @@ _RULES = Rules(
             ),
         ),
         (
-            r"(?i)(?<!non.)(?<!non)fatal error|(?:train\w*|trunk|access) .{0,60}fail|fail.{0,60}(?:train|trunk)"
-            r"|not (?:all )?.{0,40}trained",
+            r"(?i)(?<!non.)(?<!non)fatal error|link (?:training|initialization) (?:has )?failed|failed to train"
+            r"|(?:trunk|access) (?:NV)?links? .{0,40}(?:failed|not trained)",
             Kind("fabric-manager.link-failed", Verdict.REBOOT, "an NVSwitch or an NVLink failed", _RESTART),
         ),
         (
@@ -85,30 +85,35 @@ echo '== end'
 def recognise(text: str) -> bool:
     return any(
         _JOURNAL.search(line) or _UNIT.search(line) or _OWN.search(line)
-        for line in (line[:LONGEST] for line in _WORDS.lines_in(text))
+        for line in (line[:LONGEST] for line in WORDS.lines_in(text))
     )
 
 
 def parse(result: Result) -> list[Event] | None:
     """What has gone wrong since it last started. None if the log could not be read."""
-    if not (result.excerpt or (not result.failure and completed(result).stdout.endswith("== end\n"))):
+    if not (result.excerpt or (not result.failure and result.stdout.endswith("== end\n"))):
         return None
-    events = Events()
-    for before, line in pairwise(["", *(line[:LONGEST] for line in _WORDS.lines_in(result.stdout))]):
+    events, running = Events(), False
+    for before, line in pairwise(["", *(line[:LONGEST] for line in WORDS.lines_in(result.stdout))]):
         own, journal = _OWN.search(line), _JOURNAL.search(line)
+        said = (
+            own[2] if own and own[1] in ("ERROR", "FATAL") else journal[1] if journal and _is_error(journal[1]) else ""
+        )
         if _STARTED.search(line) or (own and own[2].startswith("Fabric Manager version")):
-            events = Events()
-        elif own and own[1] in ("ERROR", "FATAL"):
-            kind, detail = _RULES.read(own[2]) or (_RULES.unknown, own[2][:200])
-            events.add(kind, None, Entry(own[2], line), detail=detail)
-        elif journal and (found := _RULES.read(journal[1])) and _is_error(journal[1]):
-            events.add(found[0], None, Entry(journal[1], line), detail=found[1])
+            events, running = Events(), bool(_STARTED.search(line))
+        elif "fatal error" in said and not result.excerpt:
+            continue  # The node's kernel log has it as an SXid, which a site can acknowledge or override.
+        elif said:
+            kind, detail = _RULES.read(said) or (_RULES.unknown, "")
+            if kind == _RULES.unknown or (running and kind.code == DOWN.code):
+                kind, detail = _RULES.unknown._replace(meaning="Fabric Manager logged an error"), said[:200]
+            events.add(kind, None, Entry(said, line), detail=detail)
         elif (_UNIT.search(line) and _FAILED.search(line)) or (_LOADED in before and _INACTIVE.match(line)):
             events.add(DOWN, None, Entry(line, line)).count = 1
     found_events = events.all()
     if any(event.code == "fabric-manager.no-switches" for event in found_events):
         return [event for event in found_events if event.code != DOWN.code]
-    return _RULES.without_echoes(found_events)
+    return found_events
 
 
 def _is_error(text: str) -> bool:

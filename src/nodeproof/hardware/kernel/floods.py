@@ -5,13 +5,16 @@ from collections import defaultdict
 
 _FLOOD = 400
 """Lines. Fewer are all kept."""
-_FIRST, _LAST = 3, 2
+_FIRST, _LAST = 2, 1
 
 # What changes from one repeat of a message to the next: its time, and process ids, addresses and sectors.
 # A number after a colon or a comma stays, as it may be a code or a register that decides the verdict.
 _TIME = re.compile(r"\n(?:\[[^]\n]*\]|[A-Z][a-z][a-z] [ \d]\d [\d:.]+|\d[\d,:.T+-]{12,})")
 _UPTIME = re.compile(r"kernel: \[[ \d.]+\]")
-_NUMBER = re.compile(r"[ =](?<![:,] )[0-9a-f][0-9a-fx_]{3,}(?![\w:.])")
+_NUMBER = re.compile(r"[ =](?:(?<![:,] )(?<!status )[0-9a-f][0-9a-fx_]{3,}(?![\w:])(?!\.\d)|(?<=pid.)\d+)")
+_ADDRESS = re.compile(r":0x[0-9a-f]+")
+# These Xids are a job's, and come in floods. Nothing after the code changes their verdict.
+_XID_DETAIL = re.compile(r", (?:(?<=\): (?:13|31|43), )|(?<=\): 109, )).*")
 _BOOTS = ("Linux version", "-- Boot ", "-- Reboot ")
 _LINK = re.compile(r"[Ll]ink (?:[Dd]own|DOWN|[Uu]p|ACTIVE)| carrier")
 """Boots and links are judged by the order of all their lines."""
@@ -23,7 +26,8 @@ def folded(lines: list[str]) -> list[tuple[str, int]]:
     if len(lines) < _FLOOD or any(word in text for word in _BOOTS):
         return [(line, 1) for line in lines]
     places: dict[str, list[int]] = defaultdict(list)
-    for number, kind in enumerate(_NUMBER.sub("", _UPTIME.sub("", _TIME.sub("\n", text))).split("\n")[1:]):
+    text = _XID_DETAIL.sub("", _UPTIME.sub("kernel:", _TIME.sub("\n", text)))
+    for number, kind in enumerate(_NUMBER.sub("", _ADDRESS.sub("", text)).split("\n")[1:]):
         places[kind].append(number)
     repeats: dict[int, int] = {}
     for kind, numbers in places.items():

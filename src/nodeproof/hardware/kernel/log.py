@@ -11,8 +11,6 @@ from nodeproof.model.command import Command, Need, Result
 from nodeproof.model.errors import Untested
 from nodeproof.model.text import last_line
 
-__all__ = ["EARLIER_BOOTS", "END", "KERNEL_LOG", "PREVIOUS_BOOT", "KernelLog", "parse", "recognise"]
-
 END = "== end\n"
 
 _FIX = "run as root, allow `sudo -n dmesg`, or join the adm group to read the journal"

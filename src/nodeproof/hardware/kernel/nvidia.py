@@ -80,8 +80,8 @@ RULES = Rules(
         ("invalid context, skipping further processing", None),
         # A server has no display.
         (r"Cannot find any crtc|No compatible format found|Failed to grab modeset ownership|[Bb]acklight", None),
-        # The PCIe bus's and the IOMMU's own reports are read with the others of their kind.
-        (r"AER:|PCIe Bus Error|aer_|AMD-Vi|error status/mask|: +\[ ?\d+\] \w+", None),
+        # chipset_pcie.c logs this for a chipset that it has no table for, and goes on.
+        ("Chipset Setup Function Error", None),
     ],
     quoted=r"NV_ERR_\w+|postRxDetLinkMask|(?<=the version )\d[\d.]+\d",
 )

@@ -1,5 +1,6 @@
 """Reads a driver's messages against a table. An error that the table lacks is still reported."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -18,6 +19,8 @@ _ERROR = re.compile(
     r"|assert(?:ion)?|stuck|critical|NV_ERR_\w+)(?![a-z_=])",
     re.IGNORECASE,
 )
+_OF_THE_BUS = re.compile(r"AER:|PCIe Bus Error|aer_|AMD-Vi|error status/mask|: +\[ ?\d+\] \w+")
+"""The PCIe bus and the IOMMU report under the driver's name. Their messages are read with the others of their kind."""
 
 
 class Rules:
@@ -25,16 +28,20 @@ class Rules:
 
     def __init__(self, family: str, rules: Sequence[tuple[str, Kind | None]], quoted: str = "(?!)") -> None:
         """`quoted` finds the words of a known message that are worth repeating."""
-        self._quoted = re.compile(quoted).findall
-        self._rules = [(re.compile(pattern).search, kind) for pattern, kind in rules]
+        self._rules, self._quoted = rules, quoted
         self.unknown = Kind(f"{family}.unknown-error", Verdict.MONITOR, "a driver error that nodeproof does not know")
+
+    @functools.cached_property
+    def _compiled(self) -> list[tuple[re.Pattern[str], Kind | None]]:
+        """Most logs need few of the tables, and compiling them all would slow every start."""
+        return [(re.compile(pattern), kind) for pattern, kind in self._rules]
 
     def read(self, text: str) -> tuple[Kind, str] | None:
         """The kind, and the words to quote, which are all of an unknown error."""
-        for search, kind in self._rules:
-            if search(text):
-                return kind and (kind, ", ".join(self._quoted(text)[:2]))
-        return (self.unknown, one_line(text, 200)) if _ERROR.search(text) else None
+        for pattern, kind in self._compiled:
+            if pattern.search(text):
+                return kind and (kind, ", ".join(re.findall(self._quoted, text)[:2]))
+        return (self.unknown, one_line(text, 200)) if _ERROR.search(text) and not _OF_THE_BUS.search(text) else None
 
     def events(self, messages: Iterable[tuple[Entry, Part | None]]) -> list[Event]:
         events = Events()

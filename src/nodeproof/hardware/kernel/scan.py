@@ -28,7 +28,7 @@ _BOOT = re.compile(r"Linux version \d")
 _JOURNAL_BOOT = re.compile(r"-- (?:Boot [0-9a-f]{32}|Reboot) --")
 _MICROSECONDS = re.compile(r"\d[.,]\d{6}|\d,[-c+][,;]|\d\d:\d\d")
 _OUR_EVENT = re.compile(r'"source\\?": ?\\?"nodeproof')
-_SAMPLE = 200_000
+_SAMPLE, _TAIL = 200_000, 40_000
 _MOST_BOOTS = 20
 
 
@@ -67,21 +67,23 @@ class Scan:
     def __init__(self, *, fold: bool = False) -> None:
         """With `fold`, one entry may stand for many lines of a flood."""
         self.recognised = False
-        self._fold = fold
+        self._fold, self._fed = fold, 0
         self._head: list[Entry] | None = None
         self._tail = ""
         self._newest_first: Entries | None = None
         self._boots = _Boots()
 
     def feed(self, block: str) -> None:
-        if not self._head:
+        if not self._head and self._fed < _SAMPLE:
             self._head = _stamped(block[:_SAMPLE].split("\n", 300)[:300])
             self._newest_first = Entries() if _runs_backwards(self._head) and not self._boots.last else None
             self._boots.timed = self._head[0] if self._head and self._newest_first is None else None
+            del self._head[1:]
             self.recognised = self.recognised or _begins_as_a_log(block)
         self.recognised = self.recognised or has_a_message(block)
-        self._tail = block if len(block) >= _SAMPLE else self._tail[-_SAMPLE:] + block
+        self._tail = (self._tail + block[-_TAIL:])[-_TAIL:]
         take = self._boots.take if self._newest_first is None else self._newest_first.append
+        self._fed += len(block)
         lines = _WANTED.lines_in(block)
         for line, repeats in folded(lines) if self._fold else ((line, 1) for line in lines):
             if _OUR_EVENT.search(line):
@@ -92,7 +94,7 @@ class Scan:
     def boots(self) -> list[KernelLog]:
         """Oldest first. Empty if no line is the kernel's. Call it once, at the end."""
         head, boots = self._head or [], self._boots
-        tail = _stamped(self._tail[-_SAMPLE:].split("\n")[-300:])
+        tail = _stamped(self._tail[-_TAIL:].split("\n")[-300:])
         if self._newest_first is not None:
             head, tail = tail[::-1], head[::-1]
             boots.timed = head[0] if head else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from nodeproof.hardware.kernel import accelerators, crashes, machine, network, neuron, storage, xid
+from nodeproof.hardware.kernel import accelerators, crashes, keywords, machine, network, storage, xid
 from nodeproof.hardware.kernel.boot import KernelLog
 from nodeproof.hardware.kernel.events import Event
 from nodeproof.thresholds.schema import Thresholds
@@ -12,10 +12,19 @@ Topic = Literal[
     "gpu", "nvswitch", "neuron", "other devices", "infiniband", "efa", "ena", "kernel", "machine", "pcie", "storage"
 ]
 
+
+def _neuron_events(log: KernelLog, thresholds: Thresholds) -> list[Event]:
+    if not any(log.entries.about(keywords.NEURON)):
+        return []
+    from nodeproof.hardware.kernel import neuron  # Its package takes a while to import.
+
+    return neuron.find(log)
+
+
 _FINDERS: dict[Topic, Callable[[KernelLog, Thresholds], list[Event]]] = {
     "gpu": xid.find,
     "nvswitch": xid.find_sxids,
-    "neuron": lambda log, _: neuron.find(log),
+    "neuron": _neuron_events,
     "other devices": lambda log, _: accelerators.find(log) + network.other_events(log),
     "infiniband": lambda log, _: network.mellanox_events(log),
     "efa": lambda log, _: network.efa_events(log),
@@ -40,7 +49,7 @@ def find_events(log: KernelLog, thresholds: Thresholds, *topics: Topic) -> list[
                     events.append(event)
     for event in events:
         last = event.entries.last
-        event.time, event.age, event.ago = log.date(last), log.age(last), log.ago(last)
+        event.time, event.age, event.when = log.date(last), log.age(last), log.when(last)
     return events
 
 

@@ -8,15 +8,12 @@ from msgspec.structs import replace
 from nodeproof.hardware.kernel import keywords, nvidia
 from nodeproof.hardware.kernel.boot import KernelLog
 from nodeproof.hardware.kernel.codes import HARMLESS_NVLINK_BITS, RECOVERY_ACTIONS, RESETS, SXIDS, UNKNOWN, XIDS, Code
-from nodeproof.hardware.kernel.codes import lookup_xid as lookup
 from nodeproof.hardware.kernel.events import Event, Events, Kind, Trail, make_room
 from nodeproof.hardware.kernel.lines import Entry
 from nodeproof.hardware.nvidia.facts import pci_address
 from nodeproof.model.part import Part
 from nodeproof.model.verdict import Verdict
 from nodeproof.thresholds.schema import Thresholds
-
-__all__ = ["find", "find_sxids", "lookup"]
 
 GARBLED = Kind(
     "xid.unreadable",

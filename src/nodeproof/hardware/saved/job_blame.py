@@ -11,6 +11,9 @@ from nodeproof.model.command import Command, Result
 from nodeproof.model.text import counted, one_line
 from nodeproof.model.verdict import Verdict
 
+_COMPARED = 200
+"""Of failures that thousands of ranks report alike, so many are held against each of the others."""
+
 
 @dataclass(frozen=True)
 class JobFault:
@@ -50,6 +53,8 @@ class Job:
         )
         named = (host for log in logs for host in (log.host, *log.hosts) if host)
         self.hosts = list({_short(host): host for host in named}.values())
+        hangs = (pair for pair in self._failures if pair[0].sign.cause in ("follows", "node", "network"))
+        self._hangs = [pair for pair in hangs if pair[0].sign != ENDED][:_COMPARED]
         for failure, log in self._failures:
             failure.host = failure.host or self._host_of(failure, log)
 
@@ -61,11 +66,12 @@ class Job:
         if certain := self._of("hardware") + [pair for pair in self._of("node") if pair[0].sign == NODE_FAILURE]:
             return self._on_nodes(certain)
         own = [pair for pair in self._of("job") if not self._came_later(*pair)]
-        suspects = [pair for pair in self._of("node") if not any(_before(other, pair) for other in own)]
+        suspects = [pair for pair in self._of("node") if not any(_before(other, pair) for other in own[:_COMPARED])]
         # A rank that dies leaves its peers' transfers unanswered.
         unclear = [pair for pair in self._of("unclear") if not self._came_later(*pair)]
         known = [pair for pair in unclear if pair[0].sign != UNCLEAR]
-        network = [pair for pair in self._of("network") if all(_before(pair, other) for other in own + known)]
+        crashes = (own + known)[:_COMPARED]
+        network = [pair for pair in self._of("network") if all(_before(pair, other) for other in crashes)]
         if suspects:
             return self._on_nodes(suspects)
         if network:
@@ -146,11 +152,10 @@ class Job:
         """A time limit or a plain exception may itself follow from a hang."""
         if failure.sign not in (STOPPED, EXCEPTION, UNCLEAR):
             return False
-        hangs = (pair for pair in self._failures if pair[0].sign.cause in ("follows", "node", "network"))
-        for other, own_log in hangs:
+        for other, own_log in self._hangs:
             # The ranks' lines reach a shared file in no fixed order.
             ordered = failure.sign == STOPPED or (other.time and failure.time) or other.rank == failure.rank
-            if other.sign != ENDED and ordered and _before((other, own_log), (failure, log)):
+            if ordered and _before((other, own_log), (failure, log)):
                 return True
         return False
 

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-from nodeproof.hardware.neuron.codes import runtime_faults
 from nodeproof.hardware.saved.job_signs import ENDED, NODE_FAILURE, WORDS, Sign, sign_of, tells_of_an_error
 from nodeproof.model.words import Words
 
@@ -155,6 +154,8 @@ def _is_a_name(word: str) -> bool:
 
 
 def _neuron_sign(line: str) -> Sign | None:
+    from nodeproof.hardware.neuron.codes import runtime_faults  # Its package takes a while to import.
+
     for fault in runtime_faults(line):
         meaning = fault.meaning
         where = f" on {fault.component}" if fault.component else ""

@@ -3,6 +3,7 @@
 CUDA's words are those of cudaGetErrorString. The others are from the source of NCCL, PyTorch and Slurm.
 """
 
+import functools
 import re
 from typing import Literal, NamedTuple
 
@@ -138,7 +139,6 @@ _SIGNS = [
         UNCLEAR,
     ),
 ]
-_SEARCHES = [(re.compile(pattern).search, sign) for pattern, sign in _SIGNS]
 
 WORDS = (
     *("rror", "RROR", "ail", "AIL", "xception", "imeout", "imed out", "Traceback", "CANCELLED", "NCCL WARN", "ssert"),
@@ -161,10 +161,15 @@ _HARMLESS = re.compile(
 )
 
 
+@functools.cache
+def _compiled() -> list[tuple[re.Pattern[str], Sign]]:
+    return [(re.compile(pattern), sign) for pattern, sign in _SIGNS]
+
+
 def sign_of(line: str) -> Sign | None:
     if "NCCL INFO" in line and "NCCL WARN" not in line:
         return None
-    return next((sign for search, sign in _SEARCHES if search(line)), None)
+    return next((sign for pattern, sign in _compiled() if pattern.search(line)), None)
 
 
 def tells_of_an_error(line: str) -> bool:
