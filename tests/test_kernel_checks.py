@@ -100,9 +100,16 @@ CASES = [
     ("replace", "medium", [f"{READ} (sct 0x2 / sc 0x86)", MEDIUM, f"{READ} (sct 0x2 / sc 0x81)", MEDIUM]),
     ("monitor", "sde", ["BTRFS warning (device sde): csum failed root 5 ino 260 off 0"]),
     ("healthy", "", ["XFS (sdb): Log I/O Error (0x6) detected at xfs_fs_goingdown+0x10.  Shutting down filesystem."]),
+    ("reboot", "Xid 173", [f"{XID} 173, C2C link failure"]),
+    ("monitor", "corrected PCIe", [f"{XID} 176, PCIe"]),
+    (
+        "reboot",
+        "Xid 109",
+        [f"{XID} 109, timeout", f"{ACTION} 0x0 (None) to 0x3 (Drain P2P)", f"{ACTION} 0x3 (Drain P2P) to 0x0 (None)"],
+    ),
     ("inconclusive", "panic", ["Kernel panic - not syncing: Attempted to kill init!"]),
 ]
-OWN = "xid or kernel_log or machine_checks or pcie_errors or storage_errors"
+OWN = "xid or kernel_log or machine_checks or pcie_errors or storage_errors or earlier_boot or fabric_manager_log"
 
 
 def said(node):
@@ -150,12 +157,14 @@ def test_a_site_overrides_codes_and_acknowledges_events(operator):
 
 def test_simulated_faults_are_found_by_the_right_check(operator):
     planted = {
+        "xid79-before-reboot": ("monitor", "earlier_boot: GPU 0000:53:00.0: the boot before this one logged Xid 79"),
+        "no-multicast": ("inconclusive", "fabric_manager_log: "),
         "xid13": ("monitor", "xid: GPU 3: Xid 13, graphics engine exception, usually a job's own bug: 3 times, last "),
         "xid79": ("reboot", "Xid 79"),
         "xid48": ("reboot", "serial 165"),
         "xid64": ("replace", "Xid 64"),
-        "xid-recovered": ("monitor", "2 days ago; the driver has since"),
-        "xid-old": ("monitor", "2 days ago; its error count has since been reset"),
+        "xid-recovered": ("monitor", "2 days before the reading; the driver has since"),
+        "xid-old": ("monitor", "2 days before the reading; its error count has since been reset"),
         "xid-old+remap-pending": ("reboot", "Xid 48"),
         "xid-old+driver-dead": ("reboot", "Xid 48"),
         "xid79+hang": ("reboot", "Xid 79"),

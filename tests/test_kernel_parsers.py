@@ -12,8 +12,8 @@ from running import CORPUS, corpus
 
 from nodeproof.hardware.host import disks
 from nodeproof.hardware.kernel import codes, find_events, lookup_xid, machine
-from nodeproof.hardware.kernel.log import KERNEL_LOG, parse, recognise
-from nodeproof.hardware.kernel.scan import Scan
+from nodeproof.hardware.kernel.log import KERNEL_LOG, parse
+from nodeproof.hardware.kernel.scan import Scan, recognise
 from nodeproof.inventory import pasted
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
