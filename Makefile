@@ -8,8 +8,12 @@ TEST = PATH="$(CURDIR)/$(1)/bin:$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --
 
 .PHONY: demo for-tests for-ci test test-long test-pythons benchmarks lint docs system-packages
 
-# The demo has faults planted in it, so its run fails the gate. Status 1 is that; any other is an error.
+# The demo has faults planted in it, so its runs fail the gate. Status 1 is that; any other is an error.
 demo: .venv/installed
+	@echo "1. A soak of 8 nodes that have only their drivers: a GPU that fails when hot, and a bad cable"
+	$(BIN)/pytest --nodes sim:hgx-h100:8 --level deep --soak 3h --sim-fault 'sim-000[1-8]=bare' \
+		--sim-fault sim-0003=gpu-wrong-when-hot --sim-fault sim-0006=bad-cable || test $$? -eq 1
+	@echo "2. One pass over 16 nodes"
 	$(BIN)/pytest --nodes demo || test $$? -eq 1
 
 for-tests: .venv/installed-dev .venv/installed-kube system-packages

@@ -19,7 +19,6 @@ from nodeproof.hardware.base import HARDWARE, Tool
 from nodeproof.model import shipped
 from nodeproof.model.record import Record
 from nodeproof.model.verdict import Level
-from nodeproof.plugin.options import OPTIONS
 from nodeproof.thresholds.keys import KEYS
 from nodeproof.thresholds.layers import Layers, load_shipped
 
@@ -123,15 +122,9 @@ def codes() -> str:
 
 
 def options() -> str:
-    rows = "".join(
-        f"| `{_cell(' '.join([name, *filter(None, [option.get('metavar')])])).replace('&#124;', ' or ')}` "
-        f"| {_cell(option['help'].replace('%%', '%'))} |\n"
-        for name, option in OPTIONS.items()
-    )
     parts = [
-        f"# Options and commands\n\n{_MADE}\n\n## `pytest --nodes` and `nodeproof run`\n\n"
-        f"| Option | Meaning |\n|---|---|\n{rows}\n"
-        "[Running](running.md) has pytest's own options, the exit statuses and the limits on input.\n"
+        f"# Options and commands\n\n{_MADE} [Running](running.md) has pytest's own options, the exit statuses and the "
+        "limits on input.\n"
     ]
     top = click.Context(commands, info_name="nodeproof", terminal_width=110)
     for name in commands.list_commands(top):

@@ -14,7 +14,7 @@ SEED = os.environ.get("DAMAGE_SEED", "0")
 MEASURES_NO_PART = re.compile(r"preflight.*|slurm-jobs|uptime@.*|versions|.*@before:.*")
 LISTS_THE_PARTS = re.compile(r"(identity|nvml|rdma-ports|fi_info|neuron-ls|neuron-sysfs)(@.*)?")
 """A part that these leave out is really gone."""
-NAMES = re.compile(r"mlx5_\d+\b|rdmap\d+s0|neuron\d+\b")
+NAMES = re.compile(r"mlx5_\d+\b|rdmap\d+s0|neuron\d+\b|\"gpu\":\"GPU-[\w-]+")
 ID_FIELDS = ("index", "gpu", "entity_id", "gpu_id", "neuron_device_index", "neuron_device", "rank")
 
 
@@ -115,7 +115,7 @@ def test_one_piece_at_a_time(operator, instance_type):
         node = again[name]
         really_gone = damage is without_a_part and LISTS_THE_PARTS.fullmatch(key)
         unnoticed = node["verdict"] == "healthy" and node["untested"] == before[name]["untested"]
-        if unnoticed and not (damage is without_a_part and key.startswith("kernel-log")):
+        if unnoticed and not (damage is without_a_part and key.startswith(("kernel-log", "identity"))):
             wrong.append(f"{key}, {damage.__name__}: healthy")
         elif node["verdict"] in ("reboot", "replace") and not really_gone:
             wrong.append(f"{key}, {damage.__name__}: {node['verdict']}, as {node['findings'][0]['message']}")

@@ -15,7 +15,15 @@ from nodeproof.reports.console import columns, console_on
 
 @click.command()
 @click.argument("node", required=False)
-@click.option("--history", "path", metavar="FILE", type=click.Path(path_type=Path), default=DEFAULT, show_default=True)
+@click.option(
+    "--history",
+    "path",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    default=DEFAULT,
+    show_default=True,
+    help="The history to read.",
+)
 def history(node: str | None, path: Path) -> None:
     """List the machines that runs have seen, or every run of one.
 
@@ -26,15 +34,15 @@ def history(node: str | None, path: Path) -> None:
             raise BadInput(f"there is no history at {path}")
         click.echo("No real machine has been tested from this folder yet.")
         return
-    sightings = History(path).of(node) if node else History(path).machines()
-    if node and not sightings:
+    records = History(path).of(node) if node else History(path).machines()
+    if node and not records:
         raise BadInput(f"the history has no machine with the name, instance id or serial {node!r}")
     console = console_on(sys.stdout)
-    for line in columns([("WHEN", "NODE", "INSTANCE", "VERDICT", "RUN", "WHY"), *map(_row, sightings)]):
+    for line in columns([("WHEN", "NODE", "INSTANCE", "VERDICT", "RUN", "WHY"), *map(_row, records)]):
         console.print(line, soft_wrap=True)
 
 
-def _row(sighting: PastRecord) -> tuple[str, ...]:
-    node = sighting.node
+def _row(past: PastRecord) -> tuple[str, ...]:
+    node = past.node
     why = one_line(next(iter(digest.reasons(node)), ""), 200)
-    return timestamp(sighting.time), node.name, node.instance_id or "-", node.verdict.value, sighting.run, why
+    return timestamp(past.time), node.name, node.instance_id or "-", node.verdict.value, past.run, why

@@ -181,7 +181,7 @@ def reported(findings: Findings, test: Test) -> Outcome:
         findings=tuple(findings._found),
         metrics=tuple(findings._metrics),
         scopes=tuple(findings._scopes),
-        parts=(*findings._parts, *(part for part in findings._examined if part.serial)),
+        parts=(*findings._parts, *(part for part in findings._examined if part.serial or part.kind == "port")),
         examined=tuple(dict.fromkeys(findings._examined)),
         untested=tuple(dict.fromkeys(findings._untested)),
         traits=tuple(findings._traits),

@@ -59,26 +59,26 @@ class History:
         past = {}
         with self._open() as database:
             for name, keys in _keys(nodes).items():
-                sightings = [s for s in _sightings(database, keys) if s.time < before]
-                recent = len(sightings) - _RECALLED
-                if kept := [s for age, s in enumerate(sightings) if age >= recent or s.node.verdict.condemns]:
+                records = [s for s in _records(database, keys) if s.time < before]
+                recent = len(records) - _RECALLED
+                if kept := [s for age, s in enumerate(records) if age >= recent or s.node.verdict.condemns]:
                     past[name] = _latest_figures(kept)
         return past
 
     def machines(self) -> list[PastRecord]:
-        """The last sighting of each."""
+        """The last record of each."""
         query = """SELECT run, time, node FROM sighting WHERE id IN (
             SELECT id FROM (SELECT id, max(time) FROM sighting JOIN known_as ON sighting = id GROUP BY key)
         ) ORDER BY name, time"""
         with self._open() as database:
-            return [_sighting(*row) for row in database.execute(query)]
+            return [_record(*row) for row in database.execute(query)]
 
     def of(self, word: str) -> list[PastRecord]:
-        """All sightings of the machines that have had this name, instance id or serial."""
+        """All records of the machines that have had this name, instance id or serial."""
         query = """SELECT DISTINCT key FROM known_as WHERE sighting IN (
             SELECT id FROM sighting WHERE name = ?1 UNION SELECT sighting FROM known_as WHERE key = ?1)"""
         with self._open() as database:
-            return _sightings(database, [key for (key,) in database.execute(query, (word,))])
+            return _records(database, [key for (key,) in database.execute(query, (word,))])
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
@@ -107,21 +107,21 @@ def _keys(nodes: Sequence[NodeRecord]) -> dict[str, list[str]]:
     return {name: [key for key in own if holders[key] == 1] for name, own in keys.items()}
 
 
-def _sightings(database: sqlite3.Connection, keys: list[str]) -> list[PastRecord]:
+def _records(database: sqlite3.Connection, keys: list[str]) -> list[PastRecord]:
     query = f"""SELECT run, time, node FROM sighting WHERE id IN (
         SELECT sighting FROM known_as WHERE key IN ({", ".join("?" * len(keys))})) ORDER BY time, id"""
-    return [_sighting(*row) for row in database.execute(query, keys)]
+    return [_record(*row) for row in database.execute(query, keys)]
 
 
-def _sighting(run: str, time: float, packed: bytes) -> PastRecord:
+def _record(run: str, time: float, packed: bytes) -> PastRecord:
     return PastRecord(run, time, migration.of_node(msgspec.json.decode(zlib.decompress(packed), type=NodeRecord)))
 
 
-def _latest_figures(sightings: list[PastRecord]) -> list[PastRecord]:
+def _latest_figures(records: list[PastRecord]) -> list[PastRecord]:
     seen: set[tuple[str, str]] = set()
     trimmed = []
-    for sighting in reversed(sightings):
-        metrics = tuple(m for m in sighting.node.metrics if m.better and (m.name, m.component) not in seen)
+    for past in reversed(records):
+        metrics = tuple(m for m in past.node.metrics if m.better and (m.name, m.component) not in seen)
         seen |= {(metric.name, metric.component) for metric in metrics}
-        trimmed.append(replace(sighting, node=replace(sighting.node, metrics=metrics)))
+        trimmed.append(replace(past, node=replace(past.node, metrics=metrics)))
     return trimmed[::-1]

@@ -96,7 +96,7 @@ def _same_board(node: NodeRecord, past: Sequence[PastRecord]) -> Iterator[Findin
         if before.verdict != Verdict.REPLACE or before.instance_id == node.instance_id:
             continue
         blamed = {finding.component for finding in before.findings if finding.verdict == Verdict.REPLACE}
-        suspects = {part.serial for part in before.parts if part.component in blamed} or serials(before)
+        suspects = {part.serial for part in before.parts if part.component in blamed and part.serial} or serials(before)
         if back := suspects & serials(node):
             message = (
                 f"this is no new board: run {earlier.run} said to replace it, as {before.instance_id or before.name} "

@@ -58,13 +58,6 @@ class Host(Struct, frozen=True, kw_only=True):
     """Another like node, for the preflight to try what needs two."""
     earlier: "dict[str, Host]" = {}
     """The same node under the other thresholds that its saved evidence was gathered by, by their stamp."""
-    watched: bool = False
-    """`watch` reads it again and again. It gets no load, and its counters are judged by their rise alone."""
-
-    @property
-    def span(self) -> str:
-        """The time between a check's two readings, for its messages."""
-        return "within the last hour" if self.watched else "under load"
 
     @property
     def name(self) -> str:

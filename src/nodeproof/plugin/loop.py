@@ -113,9 +113,9 @@ class Loop:
         remaining, checks = set(accepted), []
         for check in cluster:
             if check.test.node and check.test.node not in remaining:
-                self._withhold(check, "the node was not accepted by its own checks")
+                self._withhold(check, "it failed an earlier check, so it was left out of the checks between nodes")
             elif not remaining and "nodes" in getattr(check.item, "fixturenames", ()):
-                self._withhold(check, "no node was accepted by its own checks")
+                self._withhold(check, "every node failed an earlier check")
             else:
                 checks.append(check)
         for name in accepted if checks else ():
