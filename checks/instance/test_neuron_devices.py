@@ -29,6 +29,10 @@ def test_neuron_count(inventory: Inventory, node: Node, findings: Findings) -> N
     shortfall = f"{count} of {expected} Neuron devices"
     if inventory.driver:
         findings.version("Neuron driver", inventory.driver)
+    if (named := inventory.instance_type or node.instance_type).startswith("inf1."):
+        findings.add(
+            "healthy", f"{named} has first-generation Inferentia, which the loads of level deep do not support"
+        )
 
     if inventory.driver is None:
         if identity.pci and on_bus < (own := inventory.built(identity.product) or 0):

@@ -99,7 +99,7 @@ class Usual:
         )
 
     def _rails_of(self, identity: Identity) -> list[Link]:
-        """Slower ports of the same make are for storage. A node that is slow throughout still shows which are cabled."""
+        """Slower ports of the same make are for storage. A node whose rails are all slow still shows them."""
         rate = min(self._rate, _top_rate(identity))
         return [link for link in identity.links or () if link.rail and link.rate >= rate]
 
