@@ -101,7 +101,7 @@ class Coordinator:
 
     def saved(self, node: str, keys: list[str]) -> Future[list[Result | None]]:
         with self._lock:
-            results = [self._evidence.get(node, key) if self._evidence else None for key in keys]
+            results = [self._saved(node, key) for key in keys]
             if boots := [result.boot_id for result in results if result and result.boot_id]:
                 self._boots[node] = boots[-1]
             return answered(results)
@@ -269,6 +269,12 @@ class Coordinator:
                 replace(host, identity=replace(host.identity, boot_id=self._boots.get(host.name, "")))
                 for host in self.hosts
             ]
+
+    def _saved(self, node: str, key: str) -> Result | None:
+        """With other thresholds the rounds between nodes run anew, as any of them may have changed."""
+        result = self._evidence.get(node, key) if self._evidence else None
+        outdated = result and result.thresholds in self._settings.earlier_layers
+        return None if outdated and self._evidence and self._evidence.is_of_cluster(node, key) else result
 
     def _describe(self) -> list[Host]:
         return roster.describe(self._settings, self._seen, f"not reached: {self.stopped or 'its worker was lost'}")

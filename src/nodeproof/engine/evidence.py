@@ -53,6 +53,9 @@ class Evidence:
             file.seek(entry.offset)
             return msgspec.json.decode(file.readline(), type=_Line).result
 
+    def is_of_cluster(self, node: str, key: str) -> bool:
+        return self._index(node)[key].cluster
+
     def keys(self, node: str) -> list[str]:
         return list(self._index(node))
 

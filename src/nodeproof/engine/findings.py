@@ -25,7 +25,6 @@ class Findings:
         self._found: list[Finding] = []
         self._metrics: list[Metric] = []
         self._scopes: list[tuple[str, ...]] = []
-        self._parts: list[Part] = []
         self._examined: list[Part] = []
         self._untested: list[str] = []
         self._traits: list[Trait] = []
@@ -166,10 +165,6 @@ class Findings:
         self._location = one_line(where)
         self._groups += [one_line(group)] if group else []
 
-    def part(self, component: str, serial: str, pci: str = "") -> None:
-        """For the built-in checks: keep a part's serial number, for tickets and the history."""
-        self._parts.append(Part(one_line(component), one_line(serial), one_line(pci)))
-
     def rounds(self, rounds: Iterable[Round]) -> None:
         """For the built-in collectives: keep their rounds with the run's record."""
         self._rounds += rounds
@@ -181,7 +176,7 @@ def reported(findings: Findings, test: Test) -> Outcome:
         findings=tuple(findings._found),
         metrics=tuple(findings._metrics),
         scopes=tuple(findings._scopes),
-        parts=(*findings._parts, *(part for part in findings._examined if part.serial or part.kind == "port")),
+        parts=tuple(part for part in findings._examined if part.serial or part.kind == "port"),
         examined=tuple(dict.fromkeys(findings._examined)),
         untested=tuple(dict.fromkeys(findings._untested)),
         traits=tuple(findings._traits),

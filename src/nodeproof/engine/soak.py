@@ -42,7 +42,7 @@ class Turn:
 class Soak:
     """Its clock is the wall's, or the nodes' time under load if that is more, as it is in a simulation."""
 
-    def __init__(self, seconds: float, folder: Path | None, earlier: Path | None) -> None:
+    def __init__(self, seconds: float, folder: Path, earlier: Path | None) -> None:
         """`earlier` is the folder of the run that is resumed or judged again."""
         self.asked, self._folder = seconds, folder
         self._cycles = _read(earlier / _CYCLES, Cycle) if earlier else []
@@ -55,9 +55,8 @@ class Soak:
         """The outcomes of that turn so far, by test."""
         self._began, self._first_pass = time.monotonic(), not self._cycles
         self._load: dict[str, float] = {}
-        if folder:
-            (folder / _CYCLES).parent.mkdir(parents=True, exist_ok=True)
-            write_whole(folder / _CYCLES, msgspec.json.Encoder().encode_lines(self._cycles))
+        (folder / _CYCLES).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / _CYCLES, msgspec.json.Encoder().encode_lines(self._cycles))
 
     @property
     def covered(self) -> float:
@@ -91,7 +90,7 @@ class Soak:
             cycle.findings.update({node: [_SILENT] for node in silent})
             self._cycles.append(cycle)
             self._append(_CYCLES, cycle)
-        if self.turn and whole and self._folder:
+        if self.turn and whole:
             (self._folder / _JOBS).unlink(missing_ok=True)
         self.turn, self.running, self._first_pass = None, {}, False
 
@@ -106,9 +105,8 @@ class Soak:
         return series.summarise(len(self._cycles), self.covered + took, self.running.values(), first)
 
     def _append(self, name: str, line: object) -> None:
-        if self._folder:
-            with (self._folder / name).open("ab") as file:
-                file.write(msgspec.json.encode(line) + b"\n")
+        with (self._folder / name).open("ab") as file:
+            file.write(msgspec.json.encode(line) + b"\n")
 
 
 _SILENT = Finding(

@@ -18,7 +18,7 @@ from nodeproof.engine.settings import Settings
 from nodeproof.engine.soak import Soak
 from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import Record
-from nodeproof.plugin import selection, signals
+from nodeproof.plugin import distribution, selection, signals
 from nodeproof.plugin.earlier import Earlier
 from nodeproof.plugin.terminal import Terminal
 from nodeproof.plugin.worker import Worker
@@ -76,26 +76,14 @@ class Controller:
         self._progress = _Unseen() if self._invocation.unsaved else self._shown_progress()
         config.add_cleanup(self._progress.stop)
         distributed = config.pluginmanager.has_plugin("dsession")
-        shares = 1
-        if distributed:
-            from xdist.workermanage import parse_tx_spec_config
-
-            shares = len(parse_tx_spec_config(config))
+        shares = distribution.count_workers(config) if distributed else 1
         evidence = self._files.begin() if self._files else None
-        try:
-            soak = (
-                Soak(settings.soak, self._files.folder.path, self._earlier) if settings.soak and self._files else None
-            )
-        except BadInput as error:
-            raise pytest.UsageError(str(error)) from None
-        self._coordinator = Coordinator(settings, shares, evidence, self._progress, soak)
+        self._coordinator = Coordinator(settings, shares, evidence, self._progress, self._soak())
         self._coordinator.after_cycle = self._report_so_far
         if not self._invocation.own_signals:
             config.add_cleanup(signals.handle(signals.STOPPING, self._on_signal))
         if distributed:
-            from nodeproof.plugin.distribution import Distribution
-
-            config.pluginmanager.register(Distribution(config, settings, self._coordinator, shares))
+            config.pluginmanager.register(distribution.Distribution(config, settings, self._coordinator, shares))
         else:
             config.pluginmanager.register(Worker(config, settings, self._coordinator, 0, 1), "nodeproof-worker")
 
@@ -136,6 +124,14 @@ class Controller:
             closing.show(record, self._files.folder.shown, unreached, self._terminal.file)
         for problem in filter(None, (mistake, coordinator.fault)):
             _error(problem)
+
+    def _soak(self) -> Soak | None:
+        if not (self._settings.soak and self._files):
+            return None
+        try:
+            return Soak(self._settings.soak, self._files.folder.path, self._earlier)
+        except BadInput as error:
+            raise pytest.UsageError(str(error)) from None
 
     def _shown_progress(self) -> "Progress":
         from nodeproof.reports.progress import Progress

@@ -15,6 +15,12 @@ _REPLACEMENT_SECONDS = 10
 """xdist replaces a dead worker at once, unless it has already replaced too many."""
 
 
+def count_workers(config: pytest.Config) -> int:
+    from xdist.workermanage import parse_tx_spec_config  # A run with no workers need not load xdist.
+
+    return len(parse_tx_spec_config(config))
+
+
 class Distribution:
     def __init__(self, config: pytest.Config, settings: Settings, coordinator: Coordinator, shares: int) -> None:
         self._config = config
