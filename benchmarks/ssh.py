@@ -59,15 +59,15 @@ def quick() -> None:
         )
         hold("25 probes on 128 nodes", ours, "s")
         hold("clush", clush, "s")
-        hold("nodeproof / clush", ours / clush, "times", 3)
+        hold("nodeproof / clush", ours / clush, "times", 2)
         seconds, workers = min((_testinfra(bed, folder, workers).seconds, workers) for workers in (4, 8, 16))
         hold(f"pytest-testinfra at its best, -n {workers} / clush", seconds / clush, "times")
 
 
 def long() -> None:
-    for count, most in ((128, 1.2), (512, None)):
+    for count, most in ((128, 1.2), (512, 1.2)):
         with tempfile.TemporaryDirectory() as name, crowd(count) as bed:
-            ours = _ours(bed, Path(name), ["sleep 60"], "timeout=600", "-n2").seconds
+            ours = _ours(bed, Path(name), ["sleep 60"], "timeout=600").seconds
             clush = _clush(bed, Path(name), ["sleep 60"]).seconds
         hold(f"a probe of 60 s on {count} nodes", ours, "s")
         hold("clush", clush, "s")

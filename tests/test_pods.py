@@ -336,3 +336,56 @@ def test_a_load_that_takes_its_node_down_is_known_for_that(cluster, operator):
 def test_wrong_options_are_refused(given, complaint):
     with pytest.raises(BadInput, match=complaint):
         options.read(given)
+
+
+def test_an_administrator_needs_nothing_installed(cluster, kube, operator):
+    cluster.start("n1")
+    ending = kube.call("DELETE", SPACE)
+    kube.call("PUT", f"{SPACE}/finalize", ending | {"spec": {"finalizers": []}})
+
+    run = operator.run(*VIA, "test_site.py", "--preflight", env={"KUBECONFIG": str(kube.kubeconfig)})
+
+    assert run.status == 0
+    assert [pod["metadata"]["namespace"] for pod in cluster.kubelet.seen.values()] == ["default"]
+    cluster.assert_clean()
+
+
+@pytest.mark.long
+def test_a_soak_keeps_one_claim_through_all_of_its_cycles(cluster, operator):
+    nodes = cluster.start("n1", "n2")
+    finish(nodes)
+    run = operator.start(*VIA, "test_site.py", "--soak=1d", "-n2", env=cluster.env)
+    working(nodes)
+    wait_until(lambda: all(starts(node) >= 3 for node in nodes))
+
+    run.process.terminate()
+
+    assert run.wait().status == 2
+    claims = [pod["spec"] for pod in cluster.kubelet.seen.values() if pod["spec"]["containers"][0]["resources"]]
+    assert len(claims) == 2 and all(claim["activeDeadlineSeconds"] > 86400 for claim in claims)
+    cluster.assert_clean()
+
+
+@pytest.mark.long
+def test_a_watch_sees_a_fault_and_has_it_repaired_and_checked_again(cluster, fleet, kube, operator):
+    kube.apply(CHECKOUT / "deploy/kubernetes/rbac.yaml")
+    for name in ("n1", "n2"):
+        fleet.add(name)
+    cluster.start()
+    env = {"KUBECONFIG": str(kube.kubeconfig_for("kube-system", "nodeproof"))}
+    recovery = ["--recover", "--with=kubernetes", "--reboot-command", fleet.restart]
+    watch = operator.spawn("nodeproof", "watch", *VIA, "--thresholds", fleet.site, "--interval=2", *recovery, env=env)
+    wait_until(lambda: len(cluster.kubelet.execs) == 2)
+    for name in ("n1", "n2"):
+        kube.set_status(name, nodeInfo={"bootID": fleet.boot_id(name)})
+
+    fleet.fault("n1")
+
+    wait_until(lambda: fleet.repairs("n1"), 200)
+    kube.set_status("n1", nodeInfo={"bootID": wait_until(lambda: fleet.boot_id("n1"))})
+    wait_until(lambda: not kube.taints("n1"), 200)
+    watch.process.terminate()
+    watch.wait()
+    assert (fleet.repairs("n1"), fleet.repairs("n2")) == (["reboot"], [])
+    wait_until(lambda: not cluster.left())
+    cluster.assert_clean()
