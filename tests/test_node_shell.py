@@ -1,12 +1,11 @@
-"""The node's side of a read, on this machine: with bash, and with `sh` alone."""
+"""The node's side of a read, on this machine: with Debian's `sh` and Red Hat's, and with no bash."""
 
 import os
-import shutil
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from bed.sshd import wait_until
+from bed.sshd import require, wait_until
 
 from nodeproof.model.command import Command
 from nodeproof.transport.base import Context, unique_id
@@ -23,12 +22,12 @@ class CountingLink(LocalLink):
         return self.streams[-1]
 
 
-@pytest.fixture(params=["bash", "sh"])
+@pytest.fixture(params=[{"sh": "dash", "bash": "bash"}, {"sh": "dash"}, {"sh": "bash", "bash": "bash"}], ids=str)
 def link(request, monkeypatch, tmp_path):
-    if request.param == "sh":
-        for program in ("sh", "timeout", "head", "sleep", "cat", "uname"):
-            (tmp_path / program).symlink_to(shutil.which(program))
-        monkeypatch.setenv("PATH", str(tmp_path))
+    tools = {name: name for name in ("setsid", "timeout", "sleep", "cat", "uname")}
+    for name, program in (tools | request.param).items():
+        (tmp_path / name).symlink_to(require(program))
+    monkeypatch.setenv("PATH", str(tmp_path))
     return CountingLink()
 
 
@@ -51,9 +50,8 @@ def test_each_command_has_its_own_output_and_status_in_one_session(shell, link):
         (Command(script="printf é; printf no >&2; exit 3"), (3, "é", "no")),
         (Command(script="cat", stdin="given ü\n" * 50_000), (0, "given ü\n" * 50_000, "")),
         (Command(script="cat"), (0, "", "")),
-        (Command(script="kill -KILL $$"), (137, "", "")),
-        (Command(script="kill -USR1 0"), (138, "", "")),
-        (Command(script='echo "$child$boot$code$NODEPROOF_SHELL"; exit 124'), (124, "\n", "")),
+        (Command(script="trap 'exit 5' TERM; kill 0"), (5, "", "")),
+        (Command(script='echo "$count$boot$status"; exit 124'), (124, "\n", "")),
     ]
 
     for _ in range(2):
@@ -61,19 +59,20 @@ def test_each_command_has_its_own_output_and_status_in_one_session(shell, link):
 
         assert [(one.exit_code, one.stdout, one.stderr) for one in results] == [expected for _, expected in cases]
         assert not any(one.failure for one in results)
-    assert "not found" in next(shell.read([Command(script="leave now")])).stderr
+    assert "not found" in next(shell.read([Command(script="run now")])).stderr
+    assert next(shell.read([Command(script="kill -KILL $$")])).exit_code == 137
     assert len(link.streams) == 1
 
 
 def test_a_deadline_ends_a_command_whole_and_spares_the_next(shell):
-    scripts = ("sleep 100", "trap 'exit 0' TERM; sleep 100 & wait", "trap '' TERM; sleep 100")
-    late = [Command(script=script, timeout=0.3) for script in scripts]
+    scripts = ("trap 'exit 0' TERM; sleep 100 & wait", "trap '' TERM; sleep 100")
+    late = [Command(script=f"echo $$; {script}", timeout=1) for script in scripts]
 
-    *results, left, after = shell.read([*late, Command(script="sleep 100 & echo $!"), Command(script="sleep 0.7")])
+    *results, left, after = shell.read([*late, Command(script="sleep 100 & echo $!"), Command(script="sleep 0.1")])
 
-    assert [(one.failure, one.stderr) for one in results] == [("timeout", "")] * 3
+    assert [one.failure for one in results] == ["timeout"] * 2
     assert (after.exit_code, after.stderr) == (0, "")
-    wait_until(lambda: has_ended(left.stdout))
+    wait_until(lambda: all(has_ended(one.stdout) for one in (*results, left)))
 
 
 def test_a_command_ends_with_its_connection_and_a_dead_session_is_replaced(shell, link, tmp_path):
@@ -85,6 +84,6 @@ def test_a_command_ends_with_its_connection_and_a_dead_session_is_replaced(shell
     wait_until(lambda: has_ended(pid.read_text()))
 
     next(shell.read([Command(script="true")]))
-    link.streams[-1].process.kill()
+    link.streams[-1].send(b"exit\n")
 
     assert next(shell.read([Command(script="echo again")])).stdout == "again\n"

@@ -37,7 +37,7 @@ def assign(**values: object) -> str:
     return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
 
 
-_START = assign(NODEPROOF_SHELL=source("session.sh")) + source("prelude.sh")
+_PRELUDE, _SESSION = source("prelude.sh"), source("session.sh")
 
 
 class Frames:
@@ -46,16 +46,19 @@ class Frames:
     def __init__(self, link: Link) -> None:
         mark = f"nodeproof-{secrets.token_hex(12)}"
         self.link = link
+        self._ready = False
         self._sides = (_Side(mark), _Side(mark))
-        self._stream = link.start(f"{{\n{assign(MARK=mark)}{_START}\nexit\n}}\n".encode())
+        self._stream = link.start(f"{{\n{assign(MARK=mark)}{_PRELUDE}\nexit\n}}\n".encode())
 
     def run(self, script: str, seconds: float, halt: threading.Event | None) -> str:
         """Starts a script once the last has ended. Gives the node's boot id."""
-        while self.next(seconds, halt).words != ["ready"]:
-            continue
-        code = f"{{\n{script}\n}}".encode()
-        self._stream.send(b"%d\n%s" % (len(code), code))
+        self._ready = self._ready or bool(self.next(seconds, halt))
+        self._stream.send(f"{{\n{_SESSION}{script}\n}} 3<&0 </dev/null\n".encode())
         return self.next(seconds, halt).words[-1]
+
+    def interrupt(self) -> None:
+        """Ends a session that runs reads. It answers with one more frame."""
+        self._stream.send(b"\n")
 
     def next(self, seconds: float, halt: threading.Event | None) -> Frame:
         """The next frame. Raises `Broken` if there is none within `seconds`."""

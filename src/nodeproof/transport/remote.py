@@ -16,7 +16,7 @@ from nodeproof.model.command import OUTPUT_LIMIT, RESTARTED, Command, Result, fa
 from nodeproof.model.text import one_line
 from nodeproof.transport import results
 from nodeproof.transport.base import Context, Link, LinkError, Refused
-from nodeproof.transport.frames import Broken, Frames, assign, source
+from nodeproof.transport.frames import Broken, Frame, Frames, assign, source
 from nodeproof.transport.sessions import ATTEMPTS, Sessions
 
 _SILENCE_SECONDS = 40
@@ -39,6 +39,7 @@ _WORDS = """
     done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history if
     in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift
     shopt source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while
+    end_session mark run
 """
 _SHELL_WORDS = frozenset(_WORDS.split())
 """Starting a shell costs a node as much as a quick command does, so a program with plain arguments gets none."""
@@ -64,7 +65,9 @@ class RemoteShell:
         hung: set[str] = set()
         while waiting:
             settings = assign(same_boot=same_boot, hung=f" {''.join(f'{device} ' for device in hung)}")
-            script = f"{settings}{_READS}{''.join(map(_call, waiting))}leave"
+            seconds = sum(command.timeout for command in waiting) + _SILENCE_SECONDS
+            script = settings + assign(count=len(waiting), seconds=f"{seconds:.0f}") + _READS
+            script += "".join(map(_call, waiting))
             try:
                 frames, boot_id = self._sessions.start(script, self._halt)
             except LinkError as error:
@@ -79,7 +82,7 @@ class RemoteShell:
                 same_boot = boot_id
                 while waiting:
                     try:
-                        frame = frames.next(waiting[0].timeout + _SILENCE_SECONDS, self._halt)
+                        frame, interrupted = self._next_read(frames, waiting[0])
                     except Broken as broken:
                         if broken.how in ("ended", "silent"):
                             self._sessions.drop()
@@ -92,9 +95,22 @@ class RemoteShell:
                     result = results.of_read(command, frame, boot_id)
                     if command.device and result.failure == "timeout":
                         hung.add(command.device)
-                    if not waiting:
+                    if not (waiting or interrupted):
                         self._keep(frames, in_use)
                     yield result
+                    if interrupted:
+                        sendings = 0
+                        break
+
+    def _next_read(self, frames: Frames, command: Command) -> tuple[Frame, bool]:
+        """Also gives whether its deadline passed. Only the node can tell a slow command from a dead connection."""
+        try:
+            return frames.next(command.timeout, self._halt), False
+        except Broken as broken:
+            if broken.how != "silent":
+                raise
+        frames.interrupt()
+        return frames.next(_SILENCE_SECONDS, self._halt), True
 
     def load(self, command: Command) -> Result:
         began = last_heard = 0.0
@@ -208,10 +224,10 @@ class RemoteShell:
 
 def _apart(script: str) -> str:
     """In a subshell, so that its `exit` and its variables leave the session as it was."""
-    return f"(\n{script}) 4>&-"
+    return f"(\n{script})"
 
 
 def _call(command: Command) -> str:
     plain = _PLAIN.fullmatch(command.script)
     program = plain[1] if plain and plain[1] not in _SHELL_WORDS else ""
-    return shlex.join(["run", f"{command.timeout:.2f}", command.device, command.script, command.stdin, program]) + "\n"
+    return shlex.join(["run", command.device, command.script, command.stdin, program]) + "\n"

@@ -23,7 +23,9 @@ def cut_short(command: Command, broken: Broken) -> Result:
 
 
 def of_read(command: Command, frame: Frame, boot_id: str) -> Result:
-    if frame.words == ["held"]:
+    if frame.words == ["late"]:
+        frame = frame._replace(words=["done", "124", "0", str(command.timeout)])
+    if frame.words[0] == "held":
         return failed("not-run", f"{command.tool} was not run: an earlier {command.device} command hung")
     result = _result(command, frame, boot_id)
     if command.device and result.exit_code in _TIMED_OUT and not result.failure:

@@ -15,7 +15,7 @@ ATTEMPTS = 8
 _LOGIN_SECONDS = 45
 """For the user's shell start-up files."""
 _IDLE_SECONDS = 40
-"""After longer, a firewall may have dropped a session in silence. The node ends it after a minute."""
+"""After longer, a firewall may have dropped a session in silence."""
 _CUT = re.compile(r"^$|^mux_client|Connection .*(closed|reset)|Broken pipe")
 """What is said last when it is the connection that ended, not the shell."""
 

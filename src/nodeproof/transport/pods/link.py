@@ -121,7 +121,7 @@ class _ExecStream:
         return text if channel == _STDOUT else b"", text if channel == _STDERR else b""
 
     def close(self) -> None:
-        self.send(b"\n")  # A runtime need not pass the closing on. The script takes a line for it too.
+        self.send(b"exit\n")  # A runtime need not pass the closing on.
         with contextlib.suppress(websocket.WebSocketException, OSError):
             self._socket.send_close()
         self._socket.shutdown()  # type: ignore[no-untyped-call]

@@ -11,13 +11,13 @@ leave() {
     # In a shell of its own, since the runner may not wait for it.
     [ -z "$undo" ] || sh -c 'timeout -k 5 120 $1 -c "$2"; rm -rf "$NODEPROOF_SCRATCH"' sh "$shell" "$setup$undo" >/dev/null 2>&1
 }
-(read -r _ <&3; kill $$) >/dev/null 2>&1 4>&- &
+(read -r _ <&3; kill $$) >/dev/null 2>&1 &
 lifeline=$!
 trap leave EXIT
 trap 'exit 1' HUP PIPE TERM
 
 ring='ring() { printf "\n%s news\n" "$MARK"; printf "\n%s .\n" "$MARK" >&2; }'
-timeout -k 2 "$seconds" $shell -c "$setup$ring; $script" 3<&- 4>&- &
+timeout -k 2 "$seconds" $shell -c "$setup$ring; $script" 3<&- &
 child=$!
 wait "$child"
 exit

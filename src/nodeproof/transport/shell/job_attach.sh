@@ -34,7 +34,7 @@ fi
 
 if [ -z "$dir" ]; then
     [ "$may_start" = 1 ] || { mark end vanished 0 0 0 "$boot"; exit; }
-    command -v flock >/dev/null && command -v setsid >/dev/null || refuse not-run "flock and setsid are missing: install util-linux"
+    command -v flock >/dev/null || refuse not-run "flock is missing: install util-linux"
     sweep
     for place in $places; do
         create "$place/$job" 2>/dev/null && break

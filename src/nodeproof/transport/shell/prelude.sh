@@ -1,11 +1,10 @@
-# Turns the `sh` that a link starts into a session: $NODEPROOF_SHELL, under bash where the node has it. Standard input
-# moves to descriptor 3, where its end means that the runner has gone.
-exec 3<&0 </dev/null
+# Turns the `sh` that a link starts into a session: a shell in a process group of its own, which reads script after
+# script. The runner sends none before the mark, since this shell would swallow it.
 PATH=${PATH:-/usr/local/bin:/usr/bin:/bin}:/usr/local/sbin:/usr/sbin:/sbin
-export PATH MARK NODEPROOF_SHELL
+export PATH MARK
 
-if [ ! -r /proc/sys/kernel/random/boot_id ] || ! command -v timeout >/dev/null; then
-    echo "nodeproof needs Linux with coreutils on the node" >&2
+if [ ! -r /proc/sys/kernel/random/boot_id ] || ! command -v timeout >/dev/null || ! command -v setsid >/dev/null; then
+    echo "nodeproof needs Linux with coreutils and util-linux on the node" >&2
     exit 1
 fi
 
@@ -13,7 +12,6 @@ fi
 [ -z "$BASH_ENV" ] || export NODEPROOF_BASH_ENV="$BASH_ENV"
 unset BASH_ENV
 
-# Under sshd, bash would read .bashrc again without --norc.
-! command -v bash >/dev/null || exec bash --norc -c 'shell="bash --norc"; eval "$NODEPROOF_SHELL"'
-shell='sh'
-eval "$NODEPROOF_SHELL"
+printf '\n%s ready\n' "$MARK"
+printf '\n%s .\n' "$MARK" >&2
+setsid sh

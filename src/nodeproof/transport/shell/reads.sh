@@ -1,91 +1,52 @@
-# Quick commands, one after another. Nothing is written to the node's disks.
+# `count` quick commands, one after another. Nothing is written to the node's disks.
 # `hung` lists the devices to leave alone. Commands that are sent again have `same_boot`.
+#
+# A `timeout` for each would cost more than most commands do. So they all run in this shell's process group, and the
+# runner keeps their deadlines: a line from it ends the session, as the end of the connection does. If it is cut off,
+# the session ends when all deadlines together, `seconds`, have passed.
 [ "${same_boot:-$boot}" = "$boot" ] || exit
-child=
 
-# Each command leads a process group of its own, which is killed whole.
-leave() {
-    [ -z "$child" ] || kill -KILL "-$child"
-    [ -z "$lifeline" ] || { kill -KILL "$lifeline" && wait "$lifeline"; }
-    child='' lifeline=''
-} 2>/dev/null
-(read -r _ <&3; kill $$) >/dev/null 2>&1 4>&- &
+end_session() {
+    trap '' PIPE PROF
+    kill -STOP $$
+    kill -TERM 0
+    sleep 2
+    mark late
+    kill -KILL 0
+}
+
+# Two signals that programs leave alone serve us: VTALRM ends what a command left running, and PROF these two watchers.
+# The others are those that a command may send to its own group.
+trap '' HUP INT QUIT TERM USR1 USR2 VTALRM
+trap - PROF
+(read -r _ <&3; end_session) &
 lifeline=$!
-trap leave EXIT
-trap 'exit 1' HUP PIPE TERM
+(sleep "$seconds" >/dev/null 2>&1 3<&- && end_session) &
+trap : HUP INT QUIT TERM USR1 USR2 VTALRM PROF
+trap 'kill -KILL 0' EXIT
 
-# `timeout` costs a node as much as a quick command does. Under bash, one process keeps all deadlines in its place.
-# It is told a command's group and seconds, and signals this shell once they have passed.
-alarm() {
-    group='' seconds=''
-    while :; do
-        read -r ${seconds:+-t "$seconds"} next_group next_seconds
-        case $? in
-        0) group=$next_group seconds=$next_seconds ;;
-        1) break ;;
-        *) kill -USR1 $$ && seconds=0.5 || break ;;
-        esac
-    done
-    [ -z "$group" ] || kill -KILL "-$group"
-}
-if [ -n "$has_bash" ] && [ -z "$alarm_is_set" ]; then
-    trap 'rung=1' USR1
-    eval 'exec 4> >(alarm 3<&- >/dev/null 2>&1)' && alarm_is_set=1
-fi
-
-# Sets `now` to the seconds since boot, without starting a process.
-clock() {
-    read -r now _ </proc/uptime
-}
-
-# under_alarm SECONDS PROGRAM...: ends as `timeout -k 2` does.
-under_alarm() {
-    allowed=$1
-    shift
-    set -m
-    exec "$@" 3<&- 4>&- &
-    set +m
-    child=$!
-    echo "$child $allowed" >&4
-    # A signal may be a late one, for the command before.
-    while rung=; wait "$child" 2>/dev/null; status=$?; [ -n "$rung" ] && [ "$status" -gt 128 ]; do
-        clock
-        [ $((10#${now/./} - 10#${began/./} + 1)) -ge $((10#${allowed/./})) ] || continue
-        kill -TERM "-$child"
-        for _ in {1..20}; do ! kill -0 "$child" || sleep 0.1; done
-        status=124
-        disown "$child"
-        break
-    done 2>/dev/null
-    echo >&4
-}
-
-# After -k, `timeout` kills itself with its group, so it returns even if the command cannot die.
-under_timeout() {
-    if [ -n "$input" ]; then
-        printf %s "$input" 2>/dev/null 4>&- | timeout -k 2 "$@" 3<&- 4>&- &
-    else
-        timeout -k 2 "$@" 3<&- 4>&- &
-    fi
-    child=$!
-    wait "$child" 2>/dev/null
-    status=$?
-}
-
-# run SECONDS DEVICE SCRIPT STDIN [PROGRAM]: with a PROGRAM, the script is only plain words, and needs no shell.
+# run DEVICE SCRIPT STDIN [PROGRAM]: with a PROGRAM, the script is only plain words, and needs no shell.
 run() {
-    case $hung in *" $2 "*) mark held; return ;; esac
-    clock
-    began=$now input=$4 under=under_timeout
-    [ -z "$alarm_is_set" ] || [ -n "$input" ] || under=under_alarm
-    if [ -n "$5" ] && [ -n "$has_bash" ] && [ -z "$setup" ] && type -P "$5" >/dev/null; then
-        $under "$1" $3
+    began=$now ending=done
+    case $hung in *" $1 "*) ending=held ;; esac
+    if [ "$ending" = held ]; then
+        :
+    elif [ -n "$3" ]; then
+        printf %s "$3" 2>/dev/null | $shell -c "$setup$2" 3<&-
+    elif [ -n "$4" ] && [ -z "$setup" ] && command -v "$4" >/dev/null; then
+        $2 3<&-
     else
-        $under "$1" $shell -c "$setup$3"
+        $shell -c "$setup$2" 3<&-
     fi
-    kill -KILL "-$child" 2>/dev/null
-    child=
-    clock
-    case $status in 124 | 137) [ -z "$2" ] || hung="$hung$2 " ;; esac
-    mark done "$status" "$began" "$now"
+    status=$?
+    kill -VTALRM 0
+    read -r now _ </proc/uptime
+    case $status in 124 | 137) [ -z "$1" ] || hung="$hung$1 " ;; esac
+    # After the last mark comes the next script, which the lifeline must not read.
+    if [ $((count -= 1)) = 0 ]; then
+        kill -PROF 0
+        while kill -0 "$lifeline"; do wait "$lifeline"; done
+    fi 2>/dev/null
+    mark "$ending" "$status" "$began" "$now"
 }
+read -r now _ </proc/uptime
