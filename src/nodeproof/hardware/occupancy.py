@@ -24,15 +24,27 @@ done
 """
 
 # Once nvidia-smi has hung, each further call would be one more process that cannot be killed. NVIDIA asks that
-# nothing polls the driver while DCGM's diagnostic runs.
+# nothing polls the driver while DCGM's diagnostic runs. With one GPU lost, nvidia-smi may list nobody on the others,
+# so before a reboot the processes that have CUDA open are looked for instead.
 _GPUS = r"""
     asking=${NODEPROOF_SCRATCH:-/nonexistent}/.asking-nvidia-smi
     if [ ! -e "$asking" ] && { [ "$moment" != during ] || ! grep -qsxE 'dcgmi|nvvs' /proc/[0-9]*/comm; }; then
         true 2>/dev/null >"$asking"
         found=$(timeout -k 1 10 nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader \
             ${only:+-i "$only"} 2>/dev/null)
-        case $? in 124 | 137) ;; *) rm -f "$asking" ;; esac
+        status=$?
+        case $status in 124 | 137) ;; *) rm -f "$asking" ;; esac
         echo "$found" | sed -n '/nv-hostengine/d; s/^\([0-9][0-9]*\), *\(.*\)/process \1 (\2) on a GPU/p' | sort -u
+        if [ -z "$moment" ] && [ "$status" != 0 ] && [ -e /dev/nvidia-uvm ]; then
+            sudo=; [ "$(id -u)" = 0 ] || sudo="sudo -n"
+            timeout 10 $sudo find /proc/1/fd -maxdepth 0 >/dev/null 2>&1 ||
+                echo "nvidia-smi fails, so other users' work on its GPUs cannot be seen: allow sudo -n"
+            timeout 10 $sudo find /proc/[0-9]*/fd -maxdepth 1 -lname /dev/nvidia-uvm 2>/dev/null | cut -d/ -f3 |
+                sort -u | while read -r pid; do
+                name=$(cat "/proc/$pid/comm" 2>/dev/null) || continue
+                case $name in nv-* | nvidia-* | dcgm*) ;; *) echo "process $pid ($name) on a GPU" ;; esac
+            done
+        fi
     fi
 """
 
