@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from running import CHECKS
+from running import CHECKOUT, CHECKS
 from test_gpu_nodes import GPU_CHECKS, add, codes, plug
 
 from nodeproof.hardware.nvidia import Gpu, fabric, smi
@@ -122,3 +122,14 @@ def test_a_bad_cable_and_a_split_domain_reject_those_two_alone(operator):
 
     assert [name for name, verdict in run.verdicts.items() if verdict != "healthy"] == ["sim-0007", "sim-0025"]
     assert codes(run, "sim-0025") == {"nvlink.domain-split": "inconclusive"}
+
+
+@pytest.mark.parametrize("page", ["nvidia.md", "dcgm.md"])
+def test_the_first_command_of_the_page(operator, page):
+    command, _, shown = (CHECKOUT / "docs" / page).read_text().split("```")[1].splitlines()[1:]
+    name, verdict, message = shown.split(maxsplit=2)
+
+    run = operator.run(*command.split()[3:])
+
+    assert {node: found for node, found in run.verdicts.items() if found != "healthy"} == {name: verdict}
+    assert all(piece.strip() in run.why(name) for piece in message.split("..."))

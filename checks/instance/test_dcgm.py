@@ -140,6 +140,8 @@ def left_nothing_out(run: DcgmRun, thresholds: Thresholds, findings: Findings, *
             gaps[message] = skipped
         elif (skipped or not test.ran) and not test.deployment:
             findings.untested(message)
+    if absent := diagnostic.lacks(run.level, essential=False):
+        findings.untested(f"DCGM's report has no test of {', '.join(absent)}")
     untested = {gpu for gpus in gaps.values() for gpu in gpus}
     findings.examined(*(run.gpu(gpu).part for gpu in due if gpu not in untested))
     for message, gpus in () if failed else gaps.items():
@@ -186,6 +188,8 @@ def violates_no_policy(
     assert run.policy
     if errors := run.policy.errors:
         add([run.refusal("could not listen for violations", errors[0])._replace(evidence=tuple(errors))], findings)
+    elif unheard := [gpu for gpu in run.due(thresholds.gpu.count) if gpu not in run.policy.listened]:
+        findings.untested(f"nobody listened for violations on {', '.join(unheard)}")
     if run.policy.foreign:
         findings.add("healthy", "another agent's policy is set, and was left as it is", code="dcgm.notice")
         findings.untested("only violations of the other agent's policy were heard")

@@ -1,5 +1,7 @@
 """That the driver answers, and that every GPU is there and whole."""
 
+from dataclasses import replace
+
 import pytest
 
 import nodeproof
@@ -12,7 +14,7 @@ gpus = nodeproof.probe(GPUS)
 
 
 @pytest.mark.examines("gpu")
-def test_gpu_driver(gpus: Gpus, findings: Findings) -> None:
+def test_gpu_driver(node: Node, gpus: Gpus, findings: Findings) -> None:
     """The NVIDIA driver answers, and reaches every GPU that it lists.
 
     Run against: real hardware, captured output, reconstructed output, a stand-in library over real SSH, simulation
@@ -32,8 +34,11 @@ def test_gpu_driver(gpus: Gpus, findings: Findings) -> None:
     for gpu in gpus.devices:
         findings.examined(gpu.part)
         if gpu.lost:
-            message = gpu.identify(f"the driver lists it but cannot reach it: {gpu.lost}")
-            findings.add("reboot", message, code="gpu.lost", kind="event", part=gpu.part)
+            # NVML tells nothing of a lost GPU, but it may be the only one on the bus that NVML does not name.
+            absent = _absent(node, gpus)
+            lost = replace(gpu, pci=absent[0]) if len(absent) == 1 and not gpu.pci else gpu
+            message = lost.identify(f"the driver lists it but cannot reach it: {gpu.lost}")
+            findings.add("reboot", message, code="gpu.lost", kind="event", part=lost.part)
         for code, warning in gpu.warnings.items():
             findings.add("monitor", gpu.identify(warning), code=code, kind="event", part=gpu.part)
     if gpus.driver:
@@ -59,7 +64,7 @@ def test_gpu_count(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Fin
         findings.untested("no number of GPUs is expected" if expected is None else "the output may leave GPUs out")
         raise NotApplicable("the GPUs cannot be counted")
     count = gpus.attached - (len(gpus.devices) - len(gpus.working))
-    absent = _absent(node, gpus) if count < expected else []
+    absent, bus = _absent(node, gpus) if count < expected else [], node.identity.gpus
     verdict, code = Verdict.INCONCLUSIVE, "gpu.wrong-profile"
     if other := gpus.other_model(model):
         cause = f"the model is {other}, not {model}, so the profile is wrong: correct --instance-type or gpu.model"
@@ -75,6 +80,9 @@ def test_gpu_count(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Fin
         f"{count} of {expected} GPUs: {cause}",
         code=code,
         part=Part("", pci=absent[0] if len(absent) == 1 else "", kind="gpu"),
+        # A driver may still be starting, but the PCI bus is final.
+        evidence=[f"GPU at {device.address}" for device in bus] if len(bus) < expected else (),
+        reproduce="nvidia-smi -L; lspci -D -d 10de:",
         threshold="gpu.count",
         measured=count,
         expected=expected,
@@ -102,8 +110,8 @@ def _shortfall(node: Node, gpus: Gpus, count: int, expected: int, absent: str) -
     if lost := ", ".join(gpu.label for gpu in gpus.devices if gpu.lost):
         return broken, f"the driver cannot reach {lost}" + (f", at {absent} on the PCI bus" if absent else "")
     if 0 < len(bus) < expected:
-        present = f"the PCI bus has only {len(bus)}, at {', '.join(device.address for device in bus)}"
-        return broken, f"none is at {absent}; {present}" if absent else present
+        where = f"and none at {absent}" if absent else f"at {', '.join(device.address for device in bus)}"
+        return broken, f"the PCI bus has only {len(bus)}, {where}"
     if gpus.denied and gpus.denied + len(taken) >= missing:
         return hidden, f"this session may not open {gpus.denied} of them: run outside the job's device cgroup"
     if node.identity.contained and 0 < node.identity.gpu_files < len(bus):

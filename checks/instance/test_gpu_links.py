@@ -69,7 +69,7 @@ def _as_many_as_on_like_nodes(gpus: Gpus, some: list[Gpu], findings: Findings) -
     for gpu in some:
         findings.alike(
             "nvlink.down",
-            f"number of active NVLinks of {gpu.label}",
+            f"the number of active NVLinks of {gpu.label}",
             gpu.active_links,
             part=gpu.part,
             verdict="reboot" if gpu.active_links or (linked and gpu.links) else "inconclusive",
@@ -195,6 +195,8 @@ def test_nvswitch_count(node: Node, thresholds: Thresholds, findings: Findings) 
             message if missing else f"{message}: correct --instance-type or nvlink.switches",
             code="nvswitch.missing" if missing else "gpu.wrong-profile",
             part=Part("", pci=absent[0] if len(absent) == 1 else "", kind="nvswitch"),
+            evidence=[f"NVSwitch at {address}" for address in found],
+            reproduce="lspci -D -d 10de:",
             threshold="nvlink.switches",
             measured=len(found),
             expected=expected,

@@ -5,7 +5,7 @@ import pytest
 import nodeproof
 from nodeproof import Findings, Thresholds
 from nodeproof.hardware import counted
-from nodeproof.hardware.nvidia import GPUS, Gpus
+from nodeproof.hardware.nvidia import GPUS, Gpu, Gpus
 
 pytestmark = [pytest.mark.gpu, pytest.mark.examines("gpu")]
 
@@ -28,7 +28,9 @@ def test_gpu_ecc(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None
             when = "since its last reset, and there should be none" if gpu.uncorrected else "earlier in its life"
             message = gpu.identify(f"{counted(errors, 'uncorrectable ECC error')} {when}")
             verdict = "reboot" if gpu.uncorrected else "monitor"
-            findings.add(verdict, message, code="gpu.ecc.uncorrectable", kind="event", part=gpu.part)
+            findings.add(
+                verdict, message, code="gpu.ecc.uncorrectable", kind="event", part=gpu.part, reproduce=gpu.query("ECC")
+            )
         if most is not None and gpu.corrected and gpu.corrected > most:
             findings.add(
                 "monitor",
@@ -69,7 +71,26 @@ def test_row_remapping(gpus: Gpus, findings: Findings) -> None:
             verdict, message = "healthy", rows
         else:
             continue
-        findings.add(verdict, gpu.identify(message), code=code, kind="event", part=gpu.part)
+        findings.add(
+            verdict,
+            gpu.identify(message),
+            code=code,
+            kind="event",
+            part=gpu.part,
+            # With evidence, an event stands until the next boot. A GPU reset must clear a pending repair.
+            evidence=_flags(gpu) if verdict == "replace" else (),
+            reproduce=gpu.query("ROW_REMAPPER,ECC"),
+        )
+
+
+def _flags(gpu: Gpu) -> list[str]:
+    flags = {
+        "Uncorrectable Error": gpu.remapped_uncorrectable,
+        "Pending": gpu.remap_pending,
+        "Remapping Failure Occurred": gpu.remap_failure,
+        "Unrepairable Memory": gpu.unrepairable,
+    }
+    return [f"{name}: {value}" for name, value in flags.items() if value is not None]
 
 
 def test_retired_pages(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
@@ -108,4 +129,12 @@ def test_sram_threshold(gpus: Gpus, findings: Findings) -> None:
     for gpu in gpus.examine("SRAM threshold", findings, even_lost=True):
         if gpu.sram_threshold_exceeded:
             message = gpu.identify("its uncorrectable SRAM errors have exceeded NVIDIA's threshold")
-            findings.add("replace", message, code="gpu.sram-threshold", kind="event", part=gpu.part)
+            findings.add(
+                "replace",
+                message,
+                code="gpu.sram-threshold",
+                kind="event",
+                part=gpu.part,
+                evidence=["SRAM Threshold Exceeded: Yes"],
+                reproduce=gpu.query("ECC"),
+            )

@@ -23,7 +23,7 @@ def test_gpu_slowdown(gpus: Gpus, findings: Findings) -> None:
         if causes := sorted(gpu.slowdowns or ()):
             code, verdict = max(map(gpu.slowdown, causes), key=lambda fault: fault[1])
             message = gpu.identify(f"its clocks are held down by: {', '.join(causes)}")
-            findings.add(verdict, message, code=code, part=gpu.part)
+            findings.add(verdict, message, code=code, part=gpu.part, reproduce=gpu.query("PERFORMANCE"))
 
 
 def test_gpu_temperature(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
@@ -57,20 +57,18 @@ def test_gpu_temperature(gpus: Gpus, thresholds: Thresholds, findings: Findings)
 
 
 def test_gpu_power_limit(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
-    """No GPU's power is capped under its default, or under the site's own limit.
+    """No GPU's power is capped under its default, under the site's own limit, or under that of like nodes.
 
     Thresholds: `gpu.power_limit`
     Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.power-cap (inconclusive): A GPU's power limit is low, which slows a job. Raise it with `nvidia-smi -pl`.
     """
-    if gpus.complete and not any(gpu.shows("power limit") for gpu in gpus.working):
-        findings.untested("the driver's report has no power limits")
     site = thresholds.gpu.power_limit
     for gpu in gpus.examine("power limit", findings):
         watts, default = gpu.power_limit or (0, 0)
-        if watts < (least := min(site or default, default)):
-            fix = f"nvidia-smi -i {gpu.pci or 'GPU'} -pl"
+        fix = f"nvidia-smi -i {gpu.pci or 'GPU'} -pl"
+        if capped := watts < (least := min(site or default, default)):
             findings.add(
                 "inconclusive",
                 gpu.identify(f"its power is capped at {watts:g} W, and should have {least:g} W: run {fix} {least:g}"),
@@ -81,8 +79,9 @@ def test_gpu_power_limit(gpus: Gpus, thresholds: Thresholds, findings: Findings)
                 measured=watts,
                 expected=least,
             )
-            # Where all are capped, one may be capped lower than the rest.
-            what = f"power limit of {gpu.label}, in W,"
+        # Capped GPUs are compared only with each other: where all are capped, one may be capped lower.
+        if not site:
+            what = f"the power {'cap' if capped else 'limit'} of {gpu.label}, in W,"
             findings.alike("gpu.power-cap", what, round(watts), part=gpu.part, fix=f"{fix} {{usual}}", least=True)
 
 
@@ -106,7 +105,7 @@ def test_gpu_clocks(gpus: Gpus, findings: Findings) -> None:
                     measured=clock,
                     expected=default,
                 )
-                what = f"{name} clock of {gpu.label}, in MHz,"
+                what = f"the {name} clock of {gpu.label}, in MHz,"
                 findings.alike("gpu.low-clocks", what, clock, part=gpu.part, fix=fix, least=True)
 
 
@@ -168,6 +167,6 @@ def _has_its_lanes(gpu: Gpu, siblings: list[Gpu], thresholds: Thresholds, findin
             expected=expected,
         )
     elif not thresholds.gpu.pcie_width:
-        what, fix = f"number of PCIe lanes of {gpu.label}", "reseat it, or check its slot"
+        what, fix = f"the number of PCIe lanes of {gpu.label}", "reseat it, or check its slot"
         verdict = "inconclusive" if width == most else verdict
         findings.alike("gpu.pcie.narrow", what, width, part=gpu.part, verdict=verdict, fix=fix, least=True)

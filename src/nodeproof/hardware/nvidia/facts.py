@@ -121,7 +121,7 @@ class Gpu:
     memory_temperature: int | None = None
     memory_temperature_limit: int | None = None
     power_limit: tuple[float, float] | None = None
-    """In watts: the one that is enforced, and the default."""
+    """In watts: the one that is enforced, and the default. If the default is not known, the first twice."""
     clocks: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The application clocks of `graphics` and `memory`, in MHz: as set, and the default."""
 
@@ -168,6 +168,10 @@ class Gpu:
         """What a technician finds it by, in words."""
         known = {"PCI": self.pci, "UUID": self.uuid, "serial": self.serial}
         return ", ".join(filter(None, [*(f"{name} {value}" for name, value in known.items() if value), self.location]))
+
+    def query(self, section: str) -> str:
+        """The command that shows a section of its report, such as `ECC`."""
+        return f"nvidia-smi -q -d {section}" + (f" -i {self.pci}" if self.pci else "")
 
     def identify(self, message: str) -> str:
         """A message, followed by the GPU's identifiers."""
@@ -298,14 +302,22 @@ class Gpus:
         for gpu in unread:
             message = f"its {topic} could not be read: {gpu.unread[topic]}; see nvidia-smi -q and the kernel log"
             findings.add("inconclusive", gpu.identify(message), code="gpu.unreadable", kind="untested", part=gpu.part)
+        lacking = [gpu.label for gpu in self.working if not gpu.shows(topic) and topic not in gpu.unread]
         if any(topic in gpu.needs_root for gpu in self.working):
             findings.untested(f"only root may read the GPUs' {topic}")
-        elif not self.complete and (lacking := [gpu.label for gpu in self.working if not gpu.shows(topic)]):
-            findings.untested(f"the output does not show the {topic} of {', '.join(lacking) if shown else 'any GPU'}")
+        elif lacking and (shown or not self.complete or self._should_show(topic)):
+            source = "the driver" if self.complete else "the output"
+            findings.untested(f"{source} does not show the {topic} of {', '.join(lacking) if shown else 'any GPU'}")
         if not shown and not unread:
             raise NotApplicable(f"no GPU shows its {topic}")
         findings.examined(*(gpu.part for gpu in self.working if topic not in gpu.unread))
         return shown
+
+    def _should_show(self, topic: Topic) -> bool:
+        """Every GPU for a data centre has these readings. Before Ampere, it retires pages instead of remapping rows."""
+        if topic == "row remapping":
+            return not any(gpu.shows("retired pages") for gpu in self.working)
+        return topic in ("ECC", "slowdown", "temperature", "power limit", "PCIe link")
 
     def only(self, uuids: tuple[str, ...]) -> "Gpus":
         """These GPUs, or all if none is named."""

@@ -142,8 +142,8 @@ def _clocks(gpu: Gpu, known: _Entry) -> None:
     # A GPU with no sensor in its memory answers 0.
     gpu.memory_temperature = _count(known, "memory_temperature") or None
     gpu.memory_temperature_limit = _count(known, "memory_temperature_limit")
-    if milliwatts := _pair(known, "power_limit", "default"):
-        gpu.power_limit = milliwatts[0] / 1000, milliwatts[1] / 1000
+    if milliwatts := _count(known, "power_limit"):
+        gpu.power_limit = milliwatts / 1000, (_count(known, "default_power_limit") or milliwatts) / 1000
     gpu.clocks = {name: pair for name in ("graphics", "memory") if (pair := _pair(known, f"{name}_clock", "default"))}
 
 

@@ -250,8 +250,8 @@ def _power_limit(block: Block) -> tuple[float, float] | None:
             )
         )
     }
-    default = watts.pop("default_", 0)
-    return (next(iter(watts.values())), default) if watts and default else None
+    default, enforced = watts.pop("default_", 0), next(iter(watts.values()), 0)
+    return (enforced, default or enforced) if enforced else None
 
 
 def _clocks(block: Block) -> dict[str, tuple[int, int]]:

@@ -8,6 +8,7 @@ from nodeproof.hardware.nvidia.dcgm.problem import Problem
 
 _ESSENTIAL = {"memory": 2, "pcie": 2, "diagnostic": 3, "memtest": 4}
 """The tests that every supported GPU has, with the level that adds each. Others depend on the model or an add-on."""
+_USUAL = {"memory_bandwidth": 3, "targeted_stress": 3, "targeted_power": 3, "pulse_test": 4}
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,13 @@ class Diagnostic:
         by_result = any(entity for test in self.tests if not test.deployment for entity, _ in test.statuses)
         return max(self.listed_gpus, len(self.gpus)) if self.listed_gpus or by_result else 0
 
-    def lacks(self, level: int) -> list[str]:
-        """The essential tests of a level that are not in the report."""
+    def lacks(self, level: int, *, essential: bool = True) -> list[str]:
+        """The essential tests of a level that are not in the report, or else its other tests."""
         listed = {test.key for test in self.tests}
-        return [key for key, since in _ESSENTIAL.items() if since <= level and key not in listed]
+        absent = [key for key, since in (_ESSENTIAL if essential else _USUAL).items() if since <= level]
+        if level and not essential and not any(test.deployment for test in self.tests):
+            absent.append("software")
+        return [key for key in absent if key not in listed]
 
     def measures(self) -> dict[Measure, dict[str, float]]:
         return {measure: self.figures(measure) for measure in MEASURES}

@@ -129,12 +129,15 @@ class DcgmRun:
         message = f"{source}{printed}: {problem.text[:600].rstrip('. ')}"
         if fault.fix and (fault.overrated or fault.verdict == Verdict.INCONCLUSIVE) and fault.code != "nvlink.down":
             message += f"; {fault.fix}"
+        # With evidence, an event stands until the next boot. A GPU reset must clear those that it mends.
+        lasting = fault.verdict == Verdict.REPLACE or (fault.verdict.condemns and fault.kind != "event")
+        evidence = (problem.text,) if lasting else ()
         if re.fullmatch("GPU [0-9]{1,4}", problem.entity):
             gpu = self.gpu(problem.entity)
-            return Report(fault, gpu.identify(message), gpu.part)
+            return Report(fault, gpu.identify(message), gpu.part, evidence)
         # IMEX is no part, and DCGM calls it "None 0".
         named = problem.entity and not problem.entity.startswith("None")
-        return Report(fault, message, Part(problem.entity) if named else None)
+        return Report(fault, message, Part(problem.entity) if named else None, evidence)
 
 
 def _violated(violation: Violation, thresholds: Thresholds, watts: int | None) -> tuple[Fault, str] | None:

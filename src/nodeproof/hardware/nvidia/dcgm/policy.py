@@ -50,6 +50,8 @@ class Policy:
     """Another agent had set a policy, so only its conditions were heard."""
     watts: int | None = None
     """The power limit that nodeproof's policy has."""
+    listened: list[str] = field(default_factory=list)
+    """The labels of the GPUs that had a listener."""
     errors: list[str] = field(default_factory=list)
     """Why violations may have gone unheard."""
 

@@ -155,6 +155,7 @@ def _policy(parts: dict[str, str], version: str) -> Policy:
         name[1]: text for title, text in parts.items() if (name := re.fullmatch("listener-([0-9]{1,4})", title))
     }
     for gpu, text in listeners.items():
+        heard.listened.append(f"GPU {gpu}")
         heard.violations += policy.violations(f"GPU {gpu}", text, state.get("began", ""), version)
     if not (listeners or heard.errors):
         heard.errors.append("no GPU was listened to")
