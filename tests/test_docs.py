@@ -2,11 +2,14 @@
 
 import re
 import runpy
+import shlex
 
+import click
 import pytest
 from running import CHECKOUT
 
-from nodeproof.plugin.options import TAKING_VALUES
+from nodeproof.cli.main import nodeproof
+from nodeproof.plugin.options import OPTIONS
 from nodeproof.thresholds import file
 
 DOCS = CHECKOUT / "docs"
@@ -32,10 +35,51 @@ def test_links_lead_somewhere_and_thresholds_examples_are_accepted(page):
         assert file.parse(example, page.name, site=True)
 
 
-def test_every_option_is_described():
-    described = (DOCS / "running.md").read_text()
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_anchors_lead_to_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE)
+        assert anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    assert [option for option in TAKING_VALUES if option not in described] == []
+
+def documented_commands():
+    for page in PAGES:
+        code = "".join(examples(page, "sh") + examples(page, "console")).replace("\\\n", " ")
+        for command in re.findall(r"(?:^(?:\$ )?|\| )(?:sudo )?((?:nodeproof|pytest) [^#\n|>]*)", code, re.MULTILINE):
+            yield page.name, shlex.split(command)
+
+
+def test_every_documented_command_has_its_options():
+    found = list(documented_commands())
+    assert len(found) > 20
+    for page, (program, *words) in found:
+        name = "run" if program == "pytest" else words[0]
+        if name.endswith(":"):  # A line of output.
+            continue
+        command = nodeproof.get_command(click.Context(nodeproof), name)
+        assert command, (page, name)
+        known = {*(OPTIONS if name == "run" else ()), *(flag for one in command.params for flag in one.opts)}
+        flags = {word.partition("=")[0] for word in words if word.startswith("--")}
+        assert not flags - known - {"--junitxml", "--html"}, (page, words)
+
+
+def follow(page, operator):
+    """Runs a page's commands for simulated nodes. Each line that it shows as their output must be there."""
+    for block in examples(page, "console") + examples(page, "sh"):
+        for entry in re.split(r"^(?=\$ |nodeproof )", block, flags=re.MULTILINE):
+            command, *shown = entry.removeprefix("$ ").splitlines() or [""]
+            if re.match(r"nodeproof .*(sim:|demo|sim faults)", command):
+                run = operator.command(*shlex.split(command, comments=True))
+                assert run.status in (0, 1)
+                yield [line for line in shown if line != "..." and line not in run.output]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["acceptance.md", "running.md"])
+def test_the_commands_for_simulated_nodes(operator, name):
+    unseen = list(follow(DOCS / name, operator))
+    assert unseen
+    assert not any(unseen)
 
 
 def test_the_example_check_runs(bed, operator):
@@ -43,9 +87,8 @@ def test_the_example_check_runs(bed, operator):
     node.gpus()
     node.tool("gpu_burn", "echo GPU 0: OK")
     node.tool("findmnt", "true")
-    node.write("sys/class/hwmon/hwmon0/fan1_input", "0\n")
     bed.start()
 
     run = operator.run(*bed.options, operator.write("test_site.py", examples(DOCS / "writing-checks.md", "python")[0]))
 
-    assert run.nodes["n1"]["checks"] == {"burn": "healthy", "scratch_is_mounted": "healthy", "fans": "monitor"}
+    assert run.nodes["n1"]["checks"] == dict.fromkeys(["burn", "scratch_is_mounted", "no_mig"], "healthy")
