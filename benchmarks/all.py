@@ -8,7 +8,9 @@ import measuring
 BENCHMARKS = {
     "ssh-quick": "ssh.quick",
     "ssh-long": "ssh.long",
-    **{name: f"{name}.main" for name in ("scale", "explain", "prolog", "watch", "report", "gpu")},
+    "scale-deep": "scale.deep",
+    "scale-passive": "scale.passive",
+    **{name: f"{name}.main" for name in ("explain", "prolog", "watch", "report", "gpu")},
 }
 
 if __name__ == "__main__":

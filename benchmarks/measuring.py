@@ -15,6 +15,8 @@ BIN = Path(sys.executable).parent
 sys.path.append(str(ROOT / "tests"))  # For the test bed.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 
+FIRST_RELEASE = "8da51f4"
+
 missed: list[str] = []
 
 
@@ -57,6 +59,15 @@ def medians(runs: int, *works: Callable[[], Cost]) -> list[float]:
     """Seconds. The works take turns, after one run each to warm up."""
     rounds = [[work().seconds for work in works] for _ in range(runs + 1)][1:]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def first_release(folder: Path) -> dict[str, str]:
+    """The variables with which `nodeproof` runs the first release, from this repository's history."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], check=True, capture_output=True).stdout
+    (folder / FIRST_RELEASE).mkdir()
+    subprocess.run(["tar", "-x", "-C", folder / FIRST_RELEASE], input=archive, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / FIRST_RELEASE / "src"], check=True)
+    return {"PYTHONPATH": str(folder / FIRST_RELEASE / "src")}
 
 
 def family(pid: int) -> list[int]:

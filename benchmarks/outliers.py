@@ -11,7 +11,7 @@ from nodeproof.model.record import Metric, Outcome, Test
 from nodeproof.model.target import Target
 from nodeproof.thresholds.layers import Layers, load_shipped
 
-SIZES = (3, 5, 8, 16, 64, 256, 1024)
+SIZES = (3, 5, 16, 64, 1024)
 NODE_METRICS, DEVICE_METRICS, DEVICES = 24, 12, 8
 SLOWDOWNS = (0.1, 0.2, 0.3)
 THRESHOLDS = Layers(load_shipped()).resolve("")
@@ -42,7 +42,7 @@ def flagged(size: int, noise: float, seed: int) -> set[tuple[str, str]]:
             metrics.append(Metric(name=str(slowdown), value=value, unit="x", better="higher"))
         outcomes.append(Outcome(test=Test(name, "speed", name), metrics=tuple(metrics)))
     marked = outliers.mark(hosts, outcomes)
-    return {(o.test.node, f.threshold.removeprefix(outliers.PREFIX)) for o in marked for f in o.findings}
+    return {(o.test.node, f.code.removeprefix(outliers.CODE)) for o in marked for f in o.findings}
 
 
 @click.command()

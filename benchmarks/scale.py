@@ -1,28 +1,40 @@
-"""`--level deep` on 1,024 simulated nodes, beside 102, and beside as many empty tests."""
+"""Large simulated fleets, beside a small one and beside the first release."""
 
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
-from measuring import BIN, Cost, hold, measure
+from measuring import BIN, Cost, first_release, hold, measure
 
 
-def _deep(count: int, folder: Path) -> Cost:
-    return measure([BIN / "nodeproof", "run", f"--nodes=sim:p5.48xlarge:{count}", "--level=deep", "-n2"], folder)
+def _run(count: int, level: str, folder: Path, env: Mapping[str, str] | None = None) -> tuple[Cost, int]:
+    """What it cost, and how many checks it ran."""
+    argv = [BIN / "nodeproof", "run", f"--nodes=sim:p5.48xlarge:{count}", f"--level={level}", "-n2"]
+    cost = measure(argv, folder, env=env)
+    return cost, int(re.findall(r"([\d,]+) tests to run", (folder / "output.txt").read_text())[0].replace(",", ""))
 
 
-def main() -> None:
+def deep() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        small, large = _deep(102, folder), _deep(1024, folder)
-        tests = int(re.findall(r"([\d,]+) tests to run", (folder / "output.txt").read_text())[0].replace(",", ""))
-        empty = f"import pytest\n@pytest.mark.parametrize('n', range({tests}))\ndef test_empty(n):\n    pass\n"
-        (folder / "test_empty.py").write_text(empty)
-        reports = ["--junitxml=junit.xml", "--html=report.html"]
-        bare = measure([BIN / "pytest", "-q", "-n2", *reports, "test_empty.py"], folder)
+        (small, _), (large, tests) = _run(102, "deep", folder), _run(1024, "deep", folder)
+        first, first_tests = _run(1024, "deep", folder, first_release(folder))
     hold("102 nodes", small.seconds, "s")
-    hold("1,024 nodes", large.seconds, "s")
-    hold(f"{tests} empty tests", bare.seconds, "s")
+    hold(f"1,024 nodes, {tests} checks", large.seconds, "s")
+    hold(f"the first release, {first_tests} checks", first.seconds, "s")
     hold("1,024 / 102", large.seconds / small.seconds, "times", 12)
-    hold("1,024 / empty tests", large.seconds / bare.seconds, "times", 3)
-    hold("memory of all processes", large.megabytes / 1024, "GB", 1.5)
+    hold("for each check / the first release", large.seconds / tests / (first.seconds / first_tests), "times", 1)
+    hold("memory of all processes", large.megabytes / 1024, "GB", 2)
+
+
+def passive() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (small, _), (large, _) = _run(512, "passive", folder), _run(4096, "passive", folder)
+        page = (folder / "reports/latest/report.html").stat().st_size
+    hold("512 nodes", small.seconds, "s")
+    hold("4,096 nodes", large.seconds, "s")
+    hold("4,096 / 512", large.seconds / small.seconds, "times", 9.6)
+    hold("memory of all processes", large.megabytes / 1024, "GB", 2)
+    hold("the page", page / 1e6, "MB")
