@@ -79,6 +79,8 @@ def test_ranges_tasks_system_logs_and_hosts_that_did_not_answer(operator):
         "central": "".join(f"Mar  4 12:0{n}:00 {host} kernel: {text}\n" for n, (host, text) in enumerate(central)),
         "renamed": f"Mar  4 12:00:00 localhost kernel: {BOOT[15:]}Mar  4 12:09:00 r1 kernel: {FALL}\n",
         "unreached": FORMS["pdsh"]("u1", SOUND) + "pdsh@login: u2: ssh exited with exit code 255\n",
+        "search": f"g1\ng2\n[  500.000000] {FALL}\n",
+        "loop": f"== l1 ==\n{TABLE}== l2 ==\nssh: connect to host l2 port 22: No route to host\n",
         "no-digits": FORMS["pdsh"]("alpha", BROKEN) + FORMS["pdsh"]("beta", SOUND),
         "no-names": listing(7) + listing(8, 1) + listing(8, 2),
         "devices": "ib0: Lost carrier\nib1: Gained carrier\nib0: Gained carrier\n",
@@ -90,7 +92,9 @@ def test_ranges_tasks_system_logs_and_hosts_that_did_not_answer(operator):
         **dict.fromkeys(["c1", "c2", "c3", "t1", "mpirun (task 0)", "mpirun (task 1)", "s2", "u1", "beta"], "healthy"),
         **dict.fromkeys(["no-names (from line 8)", "no-names (from line 16)"], "healthy"),
         **dict.fromkeys(["c4", "t2", "mpirun (task 2)", "s1", "renamed", "alpha", "no-names"], "reboot"),
-        "u2": "inconclusive",
+        **dict.fromkeys(["u2", "g1", "l2"], "inconclusive"),
+        "g2": "reboot",
+        "l1": "healthy",
         "devices": "monitor",
     }
     assert nodes["renamed"]["location"] == "r1"

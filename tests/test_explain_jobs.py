@@ -9,6 +9,7 @@ from test_explain_hosts import TABLE, verdicts
 from nodeproof.engine import saved_nodes
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+ECC_CODE = "gpu.ecc.uncorrectable"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 
 
@@ -39,23 +40,31 @@ ELASTIC = (
 
 # The log, the node that it names (None for the file itself), the code, and words of the message.
 JOBS = {
-    "by NCCL's ranks": (f"{BOTH}{timed_out(0)}[rank9]: {ECC}\n", "gpu002", "gpu.ecc.uncorrectable", "1 other rank"),
-    "by torchrun's summary": (f"{started(0)}[rank9]: {ECC}\n{ELASTIC}", "gpu002.cluster", "gpu.ecc.uncorrectable", ""),
+    "by NCCL's ranks": (f"{BOTH}{timed_out(0)}[rank9]: {ECC}\n", "gpu002", ECC_CODE, "1 other rank"),
+    "by torchrun's summary": (f"{started(0)}[rank9]: {ECC}\n{ELASTIC}", "gpu002.cluster", ECC_CODE, ""),
     "a task is not a rank under torchrun": (
         f"[rank1]: {ECC}\ntorch.distributed.elastic: failed (exitcode: 1)\n"
         "srun: error: gpu001: task 0: Exited with exit code 1\nsrun: error: gpu002: task 1: Terminated\n",
         None,
-        "gpu.ecc.uncorrectable",
+        ECC_CODE,
         "does not name that node",
     ),
     "the only host named is another rank's": (
         f"{started(0)}{timed_out(0)}[rank9]: {ECC}\n",
         None,
-        "gpu.ecc.uncorrectable",
+        ECC_CODE,
         "does not name that node",
     ),
-    "pdsh": (f"gpu001: {timed_out(0)}gpu002: {ECC}\n", "gpu002", "gpu.ecc.uncorrectable", ""),
-    "Ray": (f"{BOTH}(Worker pid=9, ip=192.0.2.7) {ECC}\n{ECC}\n", "192.0.2.7", "gpu.ecc.uncorrectable", ""),
+    "the batch host need not be the rank's": (f"hostname: gpu001\n[rank9]: {ECC}\n", None, ECC_CODE, "does not name"),
+    "a list of hosts is no header": (f"gpu001\ngpu002\n[rank1]: {ECC}\n", None, ECC_CODE, "does not name"),
+    "Slurm, with no name": (
+        "slurmstepd: error: *** JOB 4 ON gpu001 CANCELLED AT 2026-03-04T04:00:00 DUE TO NODE FAILURE ***\n",
+        None,
+        "job.node-failure",
+        "sinfo -R",
+    ),
+    "pdsh": (f"gpu001: {timed_out(0)}gpu002: {ECC}\n", "gpu002", ECC_CODE, ""),
+    "Ray": (f"{BOTH}(Worker pid=9, ip=192.0.2.7) {ECC}\n{ECC}\n", "192.0.2.7", ECC_CODE, ""),
     "NVLink": ("CUDA error: uncorrectable NVLink error detected during the execution\n", None, "job.nvlink-error", ""),
     "timeout": (BOTH + timed_out(0) + timed_out(9), None, "job.timeout", "--nodes 'gpu[001-002]' --level deep"),
     "a time limit after a hang": (
@@ -154,7 +163,7 @@ STATUS = (
 OUTPUTS = {
     "table, then a hang": (TABLE + timed_out(0), "inconclusive", "job.timeout"),
     "table, then an unknown error": (f"{TABLE}RuntimeError: the sky fell\n", "inconclusive", "job.error"),
-    "table, then a logger": (f"{TABLE}2026-03-04 12:00:00 ERROR train: {ECC}\n", "reboot", "gpu.ecc.uncorrectable"),
+    "table, then a logger": (f"{TABLE}2026-03-04 12:00:00 ERROR train: {ECC}\n", "reboot", ECC_CODE),
     "table, then out of memory": (f"{TABLE}{OOM}\n", "healthy", "job.out-of-memory"),
     "out of memory alone": (f"{OOM}\n", "inconclusive", "input.no-evidence"),
     "sound burn": (burn("0 - 0"), "healthy", None),

@@ -110,7 +110,7 @@ class _Reader:
         if label not in self._texts:
             if len(self._texts) > _MOST_TEXTS:
                 raise BadInput(f"{self._path} names over {_MOST_TEXTS:,} hosts or tasks, which is the limit")
-            self._texts[label] = SavedText(self._path, JobLog(label.hosts, label.task))
+            self._texts[label] = SavedText(self._path, JobLog(label.hosts, label.task, label.echoed))
         return self._texts[label]
 
 

@@ -34,7 +34,7 @@ class SavedFiles:
     def describe(self, hosts: Sequence[Host], layers: Layers) -> list[Host]:
         """The hosts of one file that have one model of GPU are like nodes, and should have as many."""
         gpus = {host.name: self._gpus(host.name) for host in hosts}
-        kinds = {name: f"{model or 'in'} {self.nodes[name].like}" for name, (model, _) in gpus.items()}
+        kinds = {name: f"{model or 'hosts'} in {self.nodes[name].like}" for name, (model, _) in gpus.items()}
         counts: dict[str, list[int]] = defaultdict(list)
         for name, (_, count) in gpus.items():
             counts[kinds[name]] += [count] if count else []
@@ -72,13 +72,15 @@ class SavedFiles:
         return failed("not-run", f"the file holds no output of {tool}")
 
     def _gpus(self, name: str) -> tuple[str, int]:
-        from nodeproof.hardware.nvidia import GPUS
+        """Their model, and how many the node has. 0 if its output does not say."""
+        from nodeproof.hardware.nvidia import GPUS  # Every run imports this module, and few need these.
+        from nodeproof.hardware.saved import LSPCI
 
-        try:
-            gpus = GPUS.parse(self._output(name, GPUS.name)) if GPUS.evidence_key in self.nodes[name].keys else None
-        except Untested:
-            gpus = None
-        if not gpus:
-            return "", 0
-        model = next((gpu.name for gpu in gpus.working if gpu.name), "")
-        return model and f"{model} in", gpus.attached or 0
+        node = self.nodes[name]
+        if node.shows(GPUS):
+            with contextlib.suppress(Untested):
+                gpus = GPUS.parse(self._output(name, GPUS.name))
+                return next((gpu.name for gpu in gpus.working if gpu.name), ""), gpus.attached or 0
+        listed = LSPCI.parse(self._output(name, LSPCI.name)) if node.shows(LSPCI) else []
+        models = [device.part.model for device in listed if device.part.kind == "gpu"]
+        return "".join(models[:1]), len(models)

@@ -17,6 +17,8 @@ class Label(NamedTuple):
     task: int | None = None
     part: int = 0
     """The line at which an output with no name starts, if it is not the file's first."""
+    echoed: bool = False
+    """The name only stood above the lines. A whole job's output may follow the last such name."""
 
 
 class Piece(NamedTuple):
@@ -152,14 +154,15 @@ class Splitter:
 
     def _by_header(self, lines: list[str], first: int) -> list[tuple[Label, str | None]]:
         labelled: list[tuple[Label, str | None]] = [(self._current, line) for line in lines]
-        marks = _marked_headers(lines, labelled) or _plain_headers(lines, self._headed)
+        marked = _marked_headers(lines, labelled)
+        marks = marked or _plain_headers(lines, self._headed)
         self._headed |= bool(marks)
-        starts = {n: Label(host) for n, host in marks.items()}
+        starts = {n: Label(host, echoed=not marked) for n, host in marks.items()}
         if not self._headed and first < _SAMPLE and self._current == NOBODY:
             starts = {n: Label(part=first + n) for n in _repeated_tables(lines)}
         for n, (_, line) in enumerate(labelled if starts else ()):
             self._current = starts.get(n, self._current)
-            labelled[n] = self._current, None if n in marks and line == lines[n] else line
+            labelled[n] = self._current, "" if n in marks and line == lines[n] else line
         return labelled
 
     def _by_syslog(self, labelled: list[tuple[Label, str | None]]) -> list[tuple[Label, str | None]]:
@@ -276,6 +279,7 @@ def _ansible_result(rest: str, following: list[str]) -> tuple[str, int]:
 def _plain_headers(lines: list[str], headed: bool) -> dict[int, str]:
     """What a shell loop echoes before each host's output."""
     forms: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    lines = [*lines, ""]
     for n, line in enumerate(lines[:-1]):
         if len(line) < 120 and (match := _HEADER.fullmatch(line.strip())) and not line.startswith((" ", "\t")):
             forms[match[1], match[3]][n] = re.sub(r"\.(?:log|txt|out)$", "", match[2])
@@ -285,11 +289,12 @@ def _plain_headers(lines: list[str], headed: bool) -> dict[int, str]:
         alike = len(set(names.values())) == len(names) > 1 and len(follows) == 1 and "" not in follows
         if before and alike and all(map(_may_be_a_name, names.values())):
             return names
-        # A long output leaves room for only one header in a block.
-        lone = headed or any(_KERNEL_LINE.match(lines[n + 1]) and len(lines) > _SAMPLE for n in numbered)
-        if len(set(numbered.values())) > (0 if lone else 1) and not all(
-            n + 1 in names for n in list(numbered)[:-1] or [-9]
-        ):
+        # A long output leaves room for only one header in a block. Names with nothing between them are a list of
+        # hosts, unless they are a search of each host's kernel log.
+        searched = any(_KERNEL_LINE.match(lines[n + 1]) or _SYSLOG.match(lines[n + 1]) for n in numbered)
+        least = 1 if headed or (searched and len(lines) > _SAMPLE) else 2
+        listed = len(numbered) > 1 and all(n + 1 in names for n in list(numbered)[:-1])
+        if len(set(numbered.values())) >= least and (searched or before or not listed):
             return numbered
     return {}
 

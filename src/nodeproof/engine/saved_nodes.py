@@ -32,7 +32,7 @@ _TITLES = {"nvml": "nvidia-smi", "fabric-manager-log": "Fabric Manager's log"}
 _NOT_A_HOST = re.compile(r"(?i)(?:local|global|task|worker|attempt|job|slurm|logs?|std\w+|node_?rank|train|out)\W?\d")
 
 
-@dataclass
+@dataclass(eq=False)
 class SavedNode:
     name: str
     like: str
@@ -45,7 +45,7 @@ class SavedNode:
     """Texts that are listed with it, but tell nothing of its parts: the rest of its job's logs."""
     host: str = ""
     """For a node that is named after its file, what the file calls it."""
-    superseded: bool = False
+    superseded_by: "SavedNode | None" = None
     """Its job failed afterwards, so that its clean output proves nothing. It is shown only if it has a fault."""
 
     @property
@@ -111,10 +111,11 @@ class Given:
 
     def accounts(self, accepted: Collection[str]) -> dict[str, Account]:
         """Of the nodes that are shown."""
-        hidden = {name for name, node in self.nodes.items() if node.superseded and name in accepted}
-        if blamed := next((node for node in self.nodes.values() if node.job_faults and node.name not in hidden), None):
-            blamed.also_read += (text for name in self.nodes if name in hidden for text in self.nodes[name].texts)
-        return {name: node.account() for name, node in self.nodes.items() if name not in hidden}
+        shown = dict(self.nodes)
+        for name, node in self.nodes.items():
+            if node.superseded_by and name in accepted:
+                node.superseded_by.also_read += shown.pop(name).texts
+        return {name: node.account() for name, node in shown.items()}
 
     def check_files(self) -> list[str]:
         """Those that import the package of a tool whose output was found. Collecting the others takes long."""
@@ -221,7 +222,7 @@ class _Group:
             # A host that answered with nothing known must not vanish among those that did.
             expected = bool(label.hosts) or (label.task is not None and not text.job.recognised)
             expected |= self._in_folder and not any(other.is_understood for other in file.texts.values())
-            if text.is_understood or (understood and expected and not blames):
+            if text.is_understood or (understood and expected and not (blames and self._of_the_job(label, text))):
                 self._nodes[id(text.job)] = self._nodes_of(file, label, text)
             else:
                 rest.append(text)
@@ -231,9 +232,12 @@ class _Group:
             named = [self._whole()]
             named[0].errors += errors
         (named or next(iter(self._nodes.values())))[0].also_read += rest
-        for _, _, text in self._texts if not blames else ():
-            for node in self._nodes.get(id(text.job), ()):
+        for _, _, text in self._texts:
+            for node in self._nodes.get(id(text.job), ()) if not (blames and text.job.recognised) else ():
                 node.errors += text.job.errors
+
+    def _of_the_job(self, label: Label, text: SavedText) -> bool:
+        return text.job.recognised or not label.hosts
 
     def _nodes_of(self, file: SavedFile, label: Label, text: SavedText) -> list[SavedNode]:
         like = _shape(file.path) if self._in_folder else file.path
@@ -258,7 +262,8 @@ class _Group:
             if blame.host and by_host:
                 nodes = [self._given.add(host, self._name, is_host=True) for host in _expanded(blame.host)]
             elif blame.fault.verdict.condemns:
-                nodes = self._nodes.get(id(blame.log)) or [self._given.add(texts[id(blame.log)].path, self._name)]
+                own = None if blame.log.shared else self._nodes.get(id(blame.log))
+                nodes = own or [self._given.add(texts[id(blame.log)].path, self._name)]
             else:
                 nodes = [self._whole()]
             for node in nodes:
@@ -267,7 +272,7 @@ class _Group:
         if not all(blame.fault.verdict.accepted for blame in blames):
             for log, nodes in self._nodes.items():
                 for node in nodes:
-                    node.superseded = texts[log].job.recognised
+                    node.superseded_by = named[0] if texts[log].job.recognised and node not in named else None
         return named
 
     def _whole(self) -> SavedNode:

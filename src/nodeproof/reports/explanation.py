@@ -1,5 +1,6 @@
 """What `nodeproof explain` prints."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple, TextIO
 
@@ -46,12 +47,13 @@ def show(record: Record, accounts: Mapping[str, Account], file: TextIO) -> None:
         name = printable(f"{node.name} ({account.host})" if account.host else node.name)
         console.print(Text.assemble((name, "bold"), ": ", (node.verdict.value, STYLES[node.verdict])))
         # What many checks say alike, such as that the driver is dead, is said once.
-        distinct: dict[str, Finding] = {}
+        alike: dict[str, list[Finding]] = defaultdict(list)
         for finding in node.findings:
-            distinct.setdefault(finding.text, finding)
-        for finding in distinct.values():
+            alike[finding.text].append(finding)
+        for finding, *others in alike.values():
+            check = "" if others else f" {finding.check}"
             word = "note" if finding.verdict == Verdict.HEALTHY else finding.verdict.value
-            console.print(Text.assemble("  ", (word, STYLES[finding.verdict]), f" {finding.check}: {finding.text}"))
+            console.print(Text.assemble("  ", (word, STYLES[finding.verdict]), f"{check}: {finding.text}"))
             for line in finding.evidence[:_EVIDENCE_LINES]:
                 console.print(Text(f"      {line}", "dim"))
         for line in _details(node, account):

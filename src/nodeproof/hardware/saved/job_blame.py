@@ -39,7 +39,7 @@ class Job:
     """The logs of one job. `fold` writes host names in short form."""
 
     def __init__(self, logs: Sequence[JobLog], fold: Callable[[Iterable[str]], str]) -> None:
-        self._fold = fold
+        self._fold, self._log_each = fold, len(logs) > 1
         self._failures = [(failure, log) for log in logs for failure in log.failures.values()]
         self._ranks = {rank: host for log in logs for rank, host in log.rank_hosts.items()}
         self._tasks = {task: host for log in logs for task, host in log.task_hosts.items()}
@@ -139,10 +139,11 @@ class Job:
         command = self._command(self.hosts)
         if failure.sign.cause == "unclear":
             said = f" ({one_line(failure.line, 160)})" if failure.sign == UNCLEAR else ""
-            message = f"the first failure was{self._where(failure) or ' this'}: {failure.sign.meaning}{said}"
+            message = f"the first failure{self._where(failure)}: {failure.sign.meaning}{said}"
         else:
             message = f"{failure.sign.meaning}{self._where(failure)}, but a rank that reports this is seldom the cause"
-        message += f". The log does not show that any node is at fault. Test the job's nodes: {command}"
+        message += f". The log does not show which node, if any, is at fault. Test the job's nodes: {command}"
+        message += " (add any that the log does not name)" if self.hosts else ""
         return Blame(JobFault(failure.sign.code, Verdict.INCONCLUSIVE, message, (failure.line,), "", command), "", log)
 
     def _of(self, cause: str) -> list[tuple[Failure, JobLog]]:
@@ -168,7 +169,7 @@ class Job:
         if rank is not None and self._tasks_are_ranks and rank in self._tasks:
             return self._tasks[rank]
         # In a file that ranks share, the one host that is named may be another rank's.
-        alone = len(log.ranks) <= 1 and not log.task_hosts
+        alone = len(log.ranks) <= 1 and not (log.task_hosts or log.shared) and (self._log_each or not rank)
         return next(iter(log.own_hosts)) if alone and len(log.own_hosts) == 1 else ""
 
     def _peer(self, failure: Failure) -> str:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from nodeproof.hardware.saved.job_signs import ENDED, NODE_FAILURE, WORDS, Sign, sign_of, tells_of_an_error
+from nodeproof.hardware.saved.job_signs import NODE_FAILURE, WORDS, Sign, sign_of, tells_of_an_error
 from nodeproof.model.words import Words
 
 _MOST_FAILURES, _MOST_ERRORS, _LONGEST = 50_000, 12, 2000
@@ -21,6 +21,7 @@ _RAY = re.compile(r"\bpid=\d+, ip=([\d.]{7,15})")
 _SAYS_HOST = re.compile(
     rf"(?:\b(?i:host(?:name)?|SLURMD_NODENAME) *[=:] *|[Rr]unning on (?:(?:host|node):? )?)({_HOST})"
 )
+_MEGATRON = re.compile(rf"Rank \d+, node ({_HOST}), device \d")
 _SAYS_RANK = re.compile(r"(?<![\w-])(?<!local )(?i:(?:global_)?rank)[ =:]{1,9}(\d{1,6})\b")
 _TASKS = re.compile(rf"srun: error: ({_HOST}): tasks? ([\d,-]{{1,200}}):")
 _STEP = re.compile(rf"\*\*\* (?:STEP|JOB) \S+ ON ({_HOST}) CANCELLED")
@@ -54,6 +55,8 @@ class JobLog:
     host: str = ""
     task: int | None = None
     """Like `host`, what a label on its lines says."""
+    shared: bool = False
+    """Ranks of other hosts may write to it too."""
     failures: dict[tuple[object, ...], Failure] = field(default_factory=dict)
     """The first of each kind on each rank."""
     errors: list[str] = field(default_factory=list)
@@ -92,14 +95,16 @@ class JobLog:
         if rank := _RANK.search(line):
             failure.rank = int(rank[1] or rank[2])
             self.ranks.add(failure.rank)
+        if self.shared and (rank or failure.task is not None or _NCCL.search(line)):
+            failure.host = ""
         if nccl := _NCCL.search(line):
-            failure.host, failure.gpu = self.host or nccl[1], int(nccl[2])
+            failure.host, failure.gpu = failure.host or nccl[1], int(nccl[2])
             self._place(nccl[1], failure.rank, failure.task)
-        elif ray := _RAY.search(line):
-            failure.host = ray[1]
+        elif said := _RAY.search(line) or _MEGATRON.search(line):
+            failure.host = said[1]
         if sign == NODE_FAILURE and (node := _FAILED_NODE.search(line)):
             failure.host, failure.task = node[1].rstrip("."), None
-        elif sign == ENDED:
+        else:
             self._note_launcher(line)
         if peer := _PEER.search(line):
             failure.peer = peer[1]

@@ -70,6 +70,10 @@ _SIGNS = [
         r"|unsupported toolchain|invalid configuration argument|too many resources requested",
         Sign("job.own-error", "job", "the job is set up wrongly, or ran out of space"),
     ),
+    (
+        "DUE TO NODE FAILURE",
+        Sign("job.node-failure", "unclear", "Slurm lost one of the job's nodes, and `sinfo -R` may say which"),
+    ),
     (r"DUE TO (?:TIME LIMIT|PREEMPTION)|KeyboardInterrupt", STOPPED),
     (
         r"Invalid access of peer GPU memory over nvlink|cudaErrorContained|CUDA_ERROR_CONTAINED",
@@ -146,7 +150,7 @@ WORDS = (
     *("egmentation", "SIG", "EXHAUSTED", "_STATUS_", "nterrupt", "not responding", "Connection ", "mpirun ", "No "),
     *("ncorrect", "FATAL", "atal", "CRITICAL", "ritical", "Abort", "Killed", "core dumped", "ismatch", "Can't "),
     *("memory limit", "quota", "stuck", "ORTE", "retry count", "access fault", "Broken pipe", "Unable", "not found"),
-    *("abort state", "collectives status", "NRT_EXEC", "lost", "denied", "refused", "UNREACHABLE", "anic"),
+    *("abort state", "collectives status", "NRT_EXEC", "lost", "denied", "refused", "UNREACHABLE", "anic", "ssh:"),
 )
 """Each line with a sign or an error has one. They spare the patterns the rest of a large log."""
 
@@ -155,6 +159,8 @@ _ERROR = re.compile(
     r"|(?i:\b(?:error|fatal|failure)(?:: *\S| -?[1-9])|\bfailed\b|uncorrectable|\btimed out\b|\bpanic\b"
     r"|permission denied|connection refused)|\bCritical\b"
 )
+_SSH = re.compile(r"(?:ERROR: .{0,100})?(?:ssh|ssh_\w+|kex_\w+): |Connection (?:closed|reset) by \S+ port \d")
+"""A host that a sweep could not reach is no failed job."""
 _HARMLESS = re.compile(
     r"(?i:\b(?:0|no) (?:uncorrectable|failed|errors?)|(?:error|failed|failure|uncorrectable)\w*\W{1,20}(?:0|no|n/a)\b)"
     r"|NCCL INFO|Warning: |WARNING|Unable to register cu\w+ factory|\bpdsh@\S+: |^clush: "
@@ -167,11 +173,11 @@ def _compiled() -> list[tuple[re.Pattern[str], Sign]]:
 
 
 def sign_of(line: str) -> Sign | None:
-    if "NCCL INFO" in line and "NCCL WARN" not in line:
+    if ("NCCL INFO" in line and "NCCL WARN" not in line) or _SSH.match(line):
         return None
     return next((sign for pattern, sign in _compiled() if pattern.search(line)), None)
 
 
 def tells_of_an_error(line: str) -> bool:
     """For a line that nothing has understood."""
-    return bool(_ERROR.search(line)) and not _HARMLESS.search(line)
+    return bool(_SSH.match(line) or (_ERROR.search(line) and not _HARMLESS.search(line)))
