@@ -150,6 +150,7 @@ def test_two_pairs_and_a_stranger_share_a_port_range(nodes):
     assert [[round(rail.value) for rail in trial.rails] for trial in trials] == [[46, 46], [11, 46]]
 
 
+@pytest.mark.long
 def test_what_each_fault_gives(nodes):
     cases = {
         "wrong 1": ("wrong", "wrong values on GPU 1 of b", [1]),

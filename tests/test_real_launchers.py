@@ -23,9 +23,10 @@ class Cluster:
         self.meetings.mkdir()
         for name in NAMES:
             bed.add(name).gpus(count=2)
+            bed.nodes[name].tool("hostname", "true")  # No address but loopback's.
         self.program = operator.write("build/all_reduce_perf", STAND_IN)
         self.program.chmod(0o755)
-        self.slurm = Slurm(bed, {"leaf1": NAMES[::2], "leaf2": NAMES[1::2]}) if launcher == "srun" else None
+        self.slurm = Slurm(bed, {"leaf1": NAMES[::2], "leaf2": NAMES[1::2]}, gpus=2) if launcher == "srun" else None
         bed.start("".join(f"Host alias-{n.name}\n  HostName 127.0.0.1\n  Port {n.port}\n" for n in bed.nodes.values()))
         self.between = bed.folder / "between_nodes"
         known = bed.ssh_config.read_text().replace("alias-", "unknown-")
@@ -33,12 +34,12 @@ class Cluster:
         if self.slurm:
             self.slurm.start()
 
-    def start(self, fault=None, timeout=120, count=4, env=None):
+    def start(self, fault=None, timeout=120, count=4, env=None, agent=None, more=()):
         for old in self.meetings.glob("*.fault"):
             old.unlink()
         if fault:
             (self.meetings / f"{fault[0]}.fault").write_text(fault[1])
-        options = ["--mca", "plm_rsh_agent", f"ssh -F {self.between}", "--mca", "oob_tcp_if_include", "lo"]
+        options = ["--mca", "plm_rsh_agent", agent or f"ssh -F {self.between}", "--mca", "oob_tcp_if_include", "lo"]
         site = self.operator.write(
             "site.toml",
             f"""
@@ -51,7 +52,7 @@ class Cluster:
             nccl.timeout = {timeout}
             """,
         )
-        nodes = ["--nodes", f"alias-gpu[1-{count}]", "--ssh-config", self.bed.ssh_config]
+        nodes = [*more, "--nodes", f"alias-gpu[1-{count}]", "--ssh-config", self.bed.ssh_config]
         return self.operator.start(*nodes, "--level", "deep", "-k", "test_nccl", "--thresholds", site, "-n0", env=env)
 
     def ranks(self):
@@ -82,6 +83,7 @@ def test_a_slow_node_and_then_a_hanging_one_is_named_and_nothing_is_left(bed, op
     if launcher == "srun":
         assert run.record["rounds"][0]["nodes"] == ["alias-gpu1", "alias-gpu3"], "pairs start within a leaf switch"
         assert set((cluster.meetings / "cpus").read_text().split()) == {"8"}, "a step has all of its nodes' CPUs"
+        assert set((cluster.meetings / "gpus").read_text().split("\n")) == {"0,1", ""}, "and each rank sees the GPUs"
     cluster.assert_clean()
 
     run = cluster.start(("gpu3", "hang"), timeout=HANG_SECONDS, count=3).wait()
@@ -100,4 +102,16 @@ def test_a_stopped_run_ends_the_ranks_on_every_node(bed, operator):
     run.process.send_signal(signal.SIGINT)
 
     assert run.wait().status == 2
+    cluster.assert_clean()
+
+
+def test_the_preflight_names_a_missing_login_between_nodes(bed, operator):
+    cluster = Cluster(bed, operator, "mpirun")
+
+    refused = cluster.start(count=2, agent="false", more=["--preflight"]).wait()
+    allowed = cluster.start(count=2, more=["--preflight"]).wait()
+
+    assert "missing a login between nodes: let each node log in" in refused.output
+    assert "missing libnccl.so.2" in refused.output
+    assert "a login between nodes" not in allowed.output
     cluster.assert_clean()

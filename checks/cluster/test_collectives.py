@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 
 import nodeproof
-from nodeproof import Findings, Node, Part
+from nodeproof import Findings, Node, Part, Untested
 from nodeproof.hardware.collectives import NCCL_LIBRARY, PLACEMENT, Pairing, Together
 from nodeproof.hardware.kernel import Event, KernelLog, find_events
 from nodeproof.hardware.nvidia import GPUS
@@ -104,7 +104,7 @@ def test_nccl_nvlink_pairs(node: Node, nvlink_pairing: Pairing, findings: Findin
     if pairing.busbw is not None:
         findings.metric("nccl.nvlink_pair_busbw", pairing.busbw, "GB/s", better="higher" if pairing.usable else "")
     if len(pairing.bad_rails) == 1:
-        gpu = next((own.part for own in node.gather(GPUS).devices if own.index == pairing.bad_rails[0].gpu), None)
+        gpu = next((own for own in listed_gpus(node) if own.index == pairing.bad_rails[0].gpu), None)
     if pairing.state != "cleared":
         report_suspect(pairing, findings, "nvlink-collective", "NVLink", gpu)
 
@@ -147,8 +147,7 @@ def test_nccl_xid(node: Node, log_during_nccl: KernelLog, findings: Findings) ->
         collective.restart (replace): The node restarted twice in a collective. After one restart it is `monitor`.
     """
     events = find_events(log_during_nccl, node.thresholds, "gpu", "nvswitch", "infiniband", "efa")
-    gpus = {gpu.pci: gpu.part for gpu in node.gather(GPUS).devices} if events else {}
-    nothing_logged(node, events, gpus, findings)
+    nothing_logged(node, events, {part.pci: part for part in listed_gpus(node)} if events else {}, findings)
 
 
 @pytest.mark.neuron
@@ -278,6 +277,14 @@ def pass_together(groups: Sequence[Together], findings: Findings, metric: str, b
             threshold=group.threshold if trial.ran else "",
             nodes=group.suspects or trial.nodes,
         )
+
+
+def listed_gpus(node: Node) -> list[Part]:
+    """A fault is reported all the same if the driver no longer answers."""
+    try:
+        return [gpu.part for gpu in node.gather(GPUS).devices]
+    except Untested:
+        return []
 
 
 def nothing_logged(node: Node, events: Sequence[Event], known: dict[str, Part], findings: Findings) -> None:

@@ -10,6 +10,7 @@ mask=$((${NCCL_TESTS_SPLIT_MASK:-0}))
 room=$MEETINGS/${NODEPROOF_RANK:-$(uname -n)}
 mkdir -p "$room"
 [ -z "$SLURM_JOB_ID" ] || echo "$SLURM_CPUS_ON_NODE" >>"$MEETINGS/cpus"
+[ -z "$SLURM_JOB_ID" ] || echo "${SLURM_STEP_GPUS:-none}" >>"$MEETINGS/gpus"
 uname -n >"$room/.$rank" && mv "$room/.$rank" "$room/$rank"
 until [ "$(ls "$room" | wc -l)" -ge "$ranks" ]; do sleep 0.1; done
 faults=$([ "$ranks" = 1 ] || for host in $(cat "$room"/*); do cat "$MEETINGS/$host.fault" 2>/dev/null; done)

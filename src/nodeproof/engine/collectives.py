@@ -32,8 +32,8 @@ class Cohort:
         self.nvlink: Rounds | None = None
         self._stand_in = ""
         self._unrecorded: list[Round] = []
-        self._judged: set[tuple[bool, str]] = set()
-        """The nodes against which a check has been given something, each with whether that was about NVLink."""
+        self._judged: dict[tuple[bool, str], bool] = {}
+        """By fabric and node, for those that a check has found something against: whether it is still usable."""
 
     def run_pairs(self) -> None:
         vendor, own, nodes = self._vendor, self.rails, self.members.nodes.values()
@@ -71,11 +71,11 @@ class Cohort:
         parts: dict[str, list[str]] = defaultdict(list)
         for name, group in rounds.group_of.items():
             parts[group if rounds.nvlink else self.members.host.kind].append(name)
-        found = {name: pairings.of(rounds, name) for name in rounds.group_of}
+        found, accepted = {name: pairings.of(rounds, name) for name in rounds.group_of}, set(self.accepted)
 
         def run(part: str) -> tuple[Together, list[Trial]]:
             whole = rounds.run_together([name for name in parts[part] if found[name].usable], parts[part])
-            unjudged = [n for n in parts[part] if n in self.accepted and (rounds.nvlink, n) not in self._judged]
+            unjudged = [n for n in parts[part] if n in accepted and self._judged.get((rounds.nvlink, n), True)]
             trials = [whole.trial, *whole.search] if whole else []
             return pairings.together(rounds, part, whole, [found[name] for name in unjudged]), trials
 
@@ -92,13 +92,24 @@ class Cohort:
             found = replace(found, stand_in=self._stand_in)
             if rounds is not self.rails and found.state != "cleared":
                 found = pairings.with_rails(found, pairings.of(self.rails, name))
-            if found.state == "absent" and rounds is self._vendor and name in self.rails.obstacles:
+            if not rounds.worked and rounds is self._vendor and name in self.rails.obstacles and self._live:
                 also = f"; nor can nodeproof's own ranks run: {self.rails.obstacles[name]}"
                 found = replace(found, obstacle=found.obstacle + also)
-        judged = fabric in self._judged
         if found.state != "cleared" or not found.usable:
-            self._judged.add(fabric)
+            self._judged[fabric] = found.usable
+        return found
+
+    def rail_pairing(self, name: str) -> Pairing:
+        """As `pairing`, for the check of the rails, which follows that of the pairs and does not judge set-up."""
+        found = pairings.of(self.rails, name)
+        judged = (False, name) in self._judged and (found.usable or not self._judged[False, name])
+        if not judged and found.state != "cleared" and found.fault not in ("", "set-up"):
+            self._judged[False, name] = found.usable
         return replace(found, judged=judged)
+
+    @property
+    def _live(self) -> bool:
+        return self.members.recorded is None
 
     def new_rounds(self) -> list[Round]:
         """Those that have run since the last call, for the record."""

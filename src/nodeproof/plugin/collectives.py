@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import pytest
@@ -16,7 +17,7 @@ from nodeproof.hardware.collectives.benchmark import Benchmark
 from nodeproof.hardware.collectives.nccl.commands import NCCL
 from nodeproof.hardware.collectives.nccom_rounds import NCCOM
 from nodeproof.hardware.kernel import KERNEL_LOG, KernelLog
-from nodeproof.model.errors import NotApplicable
+from nodeproof.model.errors import NotApplicable, Untested
 from nodeproof.plugin.fixtures import RUNNER
 
 Value = TypeVar("Value")
@@ -33,6 +34,11 @@ class _Cluster:
     cohort_of: dict[str, Cohort]
     nodes: list[Node]
     """The accepted nodes that have a like node."""
+
+    @cached_property
+    def logs(self) -> dict[str, KernelLog]:
+        """Each one's kernel log as it is when a check first asks, which is after the last collective."""
+        return gather_all(self.nodes, _LOG_AFTER)
 
 
 def _at_once(run: Callable[[Cohort], Value], among: Sequence[Cohort]) -> list[Value]:
@@ -103,8 +109,7 @@ def rail_pairing(node: Node, _nccl: _Cluster, findings: Findings) -> Pairing:
     """From our own ranks, whether or not nccl-tests ran too."""
     if not has_rdma(node):
         raise NotApplicable("it has no RDMA network")
-    cohort = _cohort(_nccl, node, findings)
-    return cohort.pairing(cohort.rails, node.name)
+    return _cohort(_nccl, node, findings).rail_pairing(node.name)
 
 
 @pytest.fixture
@@ -137,12 +142,13 @@ def nvlink_together(_nvlink: _Cluster, findings: Findings) -> list[Together]:
 
 
 def _log_since_pairs(cluster: _Cluster, node: Node) -> KernelLog:
-    """The first call has all nodes read at once."""
     if node.name not in cluster.cohort_of:
         raise NotApplicable("it ran no collective with another node")
-    if node.name == cluster.nodes[0].name:
-        gather_all(cluster.nodes, _LOG_AFTER)
-    return node.gather(_LOG_AFTER).since(node.gather(_LOG_BEFORE))
+    try:
+        before = node.gather(_LOG_BEFORE)
+    except Untested as error:  # The checks of the kernel log have judged that.
+        pytest.skip(str(error))
+    return (cluster.logs.get(node.name) or node.gather(_LOG_AFTER)).since(before)
 
 
 @pytest.fixture
