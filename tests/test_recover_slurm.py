@@ -1,6 +1,7 @@
 """Recovery and `--nodes slurm:` against a real Slurm."""
 
 import json
+import re
 import signal
 import time
 
@@ -249,6 +250,8 @@ def test_a_folder_that_is_used_again_gets_a_new_recovery(fleet, operator):
         assert cluster.recover(folder, "--execute").status == 0
         assert fleet.repairs("n1") == ["reboot"] * night
 
+    journal = folder / "recovery.jsonl"
+    journal.write_text(re.sub(r',"verdict_id":"[^"]*"', "", journal.read_text()))  # As 8da51f4 wrote it.
     assert "its recovery ended at" in cluster.recover(folder, "--execute").output
     assert fleet.repairs("n1") == ["reboot"] * 2
 

@@ -78,6 +78,13 @@ def test_events_whatever_the_messages_say(story):
     assert events(*passes) == events(*reworded) == expected
 
 
+def test_a_pass_of_a_few_checks_changes_nothing_that_it_could_not_see():
+    known, _ = faults.update({}, node(REMAP, replace(BLIND, check="log")), whole=True)
+    milder = replace(REMAP, check="log", verdict=Verdict.MONITOR)
+
+    assert faults.update(known, node(milder, checks=("log",)), whole=False) == (known, [])
+
+
 def test_a_fault_with_no_code_takes_that_of_its_finding_and_hides_no_other():
     before = {"log|GPU 0|its link": Fault(replace(DOWN, code="", kind="limit"), "a")}
     other = finding("log", "port.cqe", "monitor", kind="event", evidence=("[3.0] completion error",))

@@ -4,7 +4,7 @@ import shlex
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from nodeproof.cli import recheck, recovery_options
 from nodeproof.engine import manifest
 from nodeproof.engine.sources import Machines
 from nodeproof.inventory import names
-from nodeproof.model.errors import BadInput
+from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.text import counted, one_line, timestamp
 from nodeproof.recovery import backends, breaker, journal, maintenance, node_status, plan
 from nodeproof.recovery.backend import Backend, Survey
@@ -64,15 +64,15 @@ def _recover(run: Path, execute: bool, max_age: int, given: dict[str, Any]) -> i
     instances = [node.instance_id for node in record.nodes if node.instance_id]
     backend = backends.connect(recovery_options.choice(given), asked.options.get("nodes") or "", instances)
     source, targets = Machines.stored(asked.options), {target.name: target for target in asked.targets}
+    if not condemned:
+        click.echo(f"Run {record.run.id} has no node to reboot or replace.")
+        with suppress(ServiceError):
+            _suggest_release(plan.releasable(record, targets, backend.survey()), backend)
+        return 0
     with ExitStack() as stack:
-        log = stack.enter_context(closing(journal.Journal(run))) if execute and condemned else None
+        log = stack.enter_context(closing(journal.Journal(run))) if execute else None
         survey = backend.survey()
-        if passed := names.fold(plan.releasable(record, targets, survey)):
-            command = f"nodeproof recover --with {backend.name} --release {shlex.quote(passed)} --execute"
-            click.echo(f"This run accepts {passed}, which nodeproof still keeps out of service. To return: {command}")
-        if not condemned:
-            click.echo(f"Run {record.run.id} has no node to reboot or replace.")
-            return 0
+        _suggest_release(plan.releasable(record, targets, survey), backend)
         seen = node_status.read(source, [targets[node.name] for node in condemned])
         planned = plan.make(record, targets, backend.name, survey, seen, journal.read(run), max_age)
         if not asked.options.get(FROM_WATCH) and (cases := [case for case in planned.cases if case.rests_on_readings]):
@@ -104,6 +104,12 @@ def _recover(run: Path, execute: bool, max_age: int, given: dict[str, Any]) -> i
         )
         machine.run(planned.cases)
     return _conclude(planned, machine.stopped, policy)
+
+
+def _suggest_release(accepted: Sequence[str], backend: Backend) -> None:
+    if nodes := names.fold(accepted):
+        click.echo(f"This run accepts {nodes}, which nodeproof keeps out of service. If it ran after the repair:")
+        click.echo(f"  nodeproof recover --with {backend.name} --release {shlex.quote(nodes)} --execute")
 
 
 def _intention(case: plan.Case, backend: Backend, survey: Survey, policy: Policy) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from nodeproof.model.text import one_line, read_settings
 
 Document = TypeVar("Document")
 
-_SERVICE_WORD = re.compile(r"(slurm)?(controller|control|ctrl|ctld|head|login|master)(node|machine|group|host)?s?")
+_SERVICE_WORD = re.compile(r"(slurm)?(controller|ctrl|ctld|head|login|master)(node|machine|group|host|pool)*s?")
 _PARAMETERS = "provisioning_parameters.json"
 
 

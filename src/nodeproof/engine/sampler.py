@@ -35,7 +35,7 @@ class Sampler:
         self._results: dict[str, Result] = {}
         self._heard: dict[str, Result] = {}
         self._log = log
-        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._poll_due = False
         self._stop = threading.Event()
         self._threads: dict[str, threading.Thread] = {}
@@ -56,16 +56,13 @@ class Sampler:
             self._poll_due = True
             self._work.put(self._poll)
 
-    def report(self) -> None:
-        self._news(WHOLE)
-
-    def add(self, commands: Iterable[Command]) -> Future[dict[str, Result]] | None:
-        """Samples these from now on. If any is new, gives the results with it, or none if the node was lost."""
+    def add(self, commands: Iterable[Command], had: Collection[str]) -> Future[dict[str, Result]] | None:
+        """Samples these from now on. If any is new or not `had`, reads it: the results are empty if that fails."""
         new = []
         with self._lock:
             for command in commands:
                 known = self._commands.get(command.key)
-                if not command.follows and (known is None or known.script != command.script):
+                if not command.follows and (command.key not in had or not known or known.script != command.script):
                     new.append(command)
                     self._commands[command.key] = command
                 if self._follows and (command.follows or command.key == LOG):
@@ -82,7 +79,7 @@ class Sampler:
 
     def close(self) -> None:
         self._stop.set()
-        self._work.put(lambda: None)
+        self._work.put(None)
 
     def join(self, deadline: float) -> None:
         for thread in self._threads.values():
@@ -98,8 +95,9 @@ class Sampler:
             self._threads[name].start()
 
     def _serve(self) -> None:
-        while (work := self._work.get()) and not self._stop.is_set():
-            work()
+        for work in iter(self._work.get, None):
+            if not self._stop.is_set():
+                work()
 
     def _poll(self) -> None:
         self._poll_due = False
@@ -110,7 +108,7 @@ class Sampler:
             due = [command for key, command in self._commands.items() if key not in kept]
         self._sample(due, kept)
         if self._results:
-            self.report()
+            self._news(WHOLE)
 
     def _sample(self, commands: list[Command], kept: dict[str, Result]) -> bool:
         """Gives whether the node answered, and in the same boot as what is kept."""

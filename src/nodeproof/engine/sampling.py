@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
-import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from nodeproof.engine.evidence import IDENTITY
 from nodeproof.engine.sources import Answering, Connect, Source
 from nodeproof.hardware.base import AFTER_LOAD, Tool
 from nodeproof.model.command import Command, Result, failed
@@ -59,34 +60,30 @@ class Samples:
         self.asked: dict[str, set[str]] = defaultdict(set)
         self.compared: dict[str, set[str]] = defaultdict(set)
         """The keys of which an earlier sample was wanted too."""
-        self.late: set[str] = set()
-        """The nodes that the run went on without. Their samplers report when they have caught up."""
+        self.late: dict[str, Future[dict[str, Result]]] = {}
+        """The nodes that the run went on without, each with the reading that it lacked."""
         self._last_answer = 0.0
         self._waits = True
 
     @contextlib.contextmanager
     def open(self, context: Context, processes: int) -> Iterator[Connect]:
-        def connect(name: str) -> _Sampled:
-            return _Sampled(functools.partial(self._answer, name), functools.partial(self._prepare, name))
-
-        yield lambda target: connect(target.name)
+        yield lambda target: _Sampled(partial(self._answer, target.name), partial(self._prepare, target.name))
 
     def _prepare(self, node: str, commands: Sequence[Command]) -> None:
         wanted = {_key(command): replace(command, key=_key(command)) for command in commands}
         self.asked[node] |= wanted.keys()
         sampler = self._samplers.get(node)
-        if sampler is None or node in self.late or not (reading := sampler.add(wanted.values())):
+        if sampler is None or node in self.late or not (reading := sampler.add(wanted.values(), self.latest[node])):
             return
         asked_at = time.monotonic()
         while self._waits and not wait([reading], 0.1).done:
             if time.monotonic() > max(asked_at, self._last_answer) + STRAGGLER_SECONDS:
                 self._waits = False
-        if reading.done() and (results := reading.result()):
-            self._last_answer = time.monotonic()
-            self.latest[node] = results
+        results = reading.result() if reading.done() else {}
+        if results and results[IDENTITY].boot_id == self.latest[node][IDENTITY].boot_id:
+            self._last_answer, self.latest[node] = time.monotonic(), results
         else:
-            self.late.add(node)
-            reading.add_done_callback(lambda _: sampler.report())
+            self.late[node] = reading
 
     def _answer(self, node: str, command: Command) -> Result:
         key = _key(command)

@@ -52,21 +52,21 @@ def update(before: Faults, node: NodeRecord, *, whole: bool) -> tuple[Faults, li
     """`whole` if every check was selected. A fault clears only on the word of a check that has measured it again."""
     found = _found(node, whole)
     before = _with_codes(before, found)
-    notes = [finding for finding in node.findings if finding.verdict == Verdict.HEALTHY and finding.code]
+    recovered = {key_of(note) for note in node.findings if note.verdict == Verdict.HEALTHY}
     after, changes = {}, []
     for key, fault in ((key, fault) for key, fault in before.items() if key not in found):
-        finding = fault.finding
-        unchecked = not whole and finding.check not in node.checks
-        recovered = any(key == key_of(note) for note in notes)
-        if not recovered and (unchecked or still_stands(finding, fault.boot_id, node)):
+        if key not in recovered and _stands(fault, node, whole):
             after[key] = fault
         else:
-            changes.append(Change("cleared", finding))
+            changes.append(Change("cleared", fault.finding))
     for key, (finding, *_) in found.items():
         old = before.get(key)
         if old is None or (node.boot_id and old.boot_id not in ("", node.boot_id) and finding.evidence):
             after[key] = Fault(finding, node.boot_id)
             changes.append(Change("started", finding, finding.evidence))
+            continue
+        if finding.verdict < old.finding.verdict and finding.check != old.finding.check and _stands(old, node, whole):
+            after[key] = old  # A check that sees less of the fault does not make it milder.
             continue
         new_lines = tuple(line for line in finding.evidence if line not in old.finding.evidence)
         after[key] = replace(old, finding=finding, boot_id=node.boot_id or old.boot_id)
@@ -76,6 +76,13 @@ def update(before: Faults, node: NodeRecord, *, whole: bool) -> tuple[Faults, li
             after[key] = replace(after[key], changes=old.changes + 1)
             changes.append(Change("changed", finding, new_lines))
     return after, changes
+
+
+def _stands(fault: Fault, node: NodeRecord, whole: bool) -> bool:
+    finding = fault.finding
+    if not whole and (finding.kind == "untested" or finding.check not in node.checks):
+        return True
+    return still_stands(finding, fault.boot_id, node)
 
 
 def _found(node: NodeRecord, whole: bool) -> dict[str, list[Finding]]:

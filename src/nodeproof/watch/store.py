@@ -27,6 +27,8 @@ SCHEMA = 2
 WINDOW = 3600
 """Counters are judged by their rise over this many seconds, or up to a quarter more."""
 MOST_UNDELIVERED = 100_000
+_OF_DAMAGE = ("no such", "table ", "Could not decode")
+"""How those of SQLite's operational errors start that only a damaged file explains."""
 
 _FIRST_SCHEMA = (
     "CREATE TABLE identity (id TEXT)",
@@ -169,9 +171,9 @@ class Store:
         with self._lock:
             try:
                 return self._db.execute(query, values).fetchall()
-            except sqlite3.OperationalError:
-                raise
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if isinstance(error, sqlite3.OperationalError) and not str(error).startswith(_OF_DAMAGE):
+                    raise
                 raise self._damaged(error) from None
 
     def _decode(self, data: bytes, kind: type[Value], *, packed: bool = False) -> Value:

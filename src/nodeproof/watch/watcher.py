@@ -150,7 +150,7 @@ class Watcher:
         for sampler in self._samplers.values():
             sampler.join(deadline)
 
-    def _tell(self, name: str, key: str) -> None:
+    def _tell(self, name: str, key: str, *_: object) -> None:
         self._news.put((name, key))
 
     def _pass(self, names: list[str], only: frozenset[str]) -> None:
@@ -165,13 +165,18 @@ class Watcher:
                 raise
             self._notice(f"the checks cannot run, so nothing is judged: {error}")
             record = None
-        self._late |= samples.late
-        self._awaited |= samples.late
+        for name, reading in samples.late.items():
+            self._retries[name] += 1
+            if self._retries[name] <= _MOST_RETRIES:
+                self._late.add(name)
+                self._awaited.add(name)
+                reading.add_done_callback(partial(self._tell, name, WHOLE))
         for node in nodes if record is None or record.run.stopped else ():
             node.record = None
         for found in record.nodes if record and not record.run.stopped else ():
-            self._retries[found.name] = self._retries[found.name] + 1 if found.name in samples.late else 0
-            if not 0 < self._retries[found.name] <= _MOST_RETRIES:
+            if found.name not in samples.late:
+                del self._retries[found.name]
+            if found.name not in self._late:
                 self._enter(found, samples)
         self._save()
 
