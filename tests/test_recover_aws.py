@@ -13,17 +13,20 @@ from running import Run
 
 from nodeproof.clients.aws import Aws
 from nodeproof.engine.ec2 import Statuses
+from nodeproof.engine.sources import Machines
 from nodeproof.inventory import spec
-from nodeproof.recovery import ec2
+from nodeproof.model.target import Target
+from nodeproof.recovery import ec2, node_status
 from nodeproof.recovery.backend import Member
 from nodeproof.recovery.hyperpod import HyperPodBackend
 
+needs_root = pytest.mark.skipif(os.getuid() != 0 and not os.environ.get("CI"), reason="it makes device files")
+
 ARN = f"arn:aws:sagemaker:{REGION}:{ACCOUNT}:cluster/abcdef123456"
 
-NEURON_DEVICE = """
-mkdir dev && mount -t tmpfs none dev && touch dev/neuron0 || exit
-for name in null zero urandom random tty kmsg; do touch dev/$name; mount --bind /dev/$name dev/$name; done
-mkdir dev/shm; ln -s /proc/self/fd dev/fd; mount --rbind dev /dev
+DEVICES = """
+mkdir dev; cp -a /dev/null /dev/*random dev; touch dev/kmsg dev/{}
+mount --bind kmsg dev/kmsg; mount --rbind dev /dev
 """
 
 # In place of `aws ssm start-session`: a pipe to the node's sshd.
@@ -238,11 +241,12 @@ def test_ec2_reboots_terminates_and_waits_for_a_job(fleet, aws, operator):
     assert "process 4242 (python) on a GPU" in done.output
 
 
+@needs_root
 def test_a_node_of_unknown_occupancy_is_not_rebooted_and_an_unlisted_one_has_not_left(fleet, aws, operator):
     """An ordinary user with no sudo and no neuron-ls cannot see who holds a Neuron device."""
     [instance] = launch(aws, 1)
     node = fleet.add("n1", instance)
-    node.write("before_sshd", NEURON_DEVICE)
+    node.write("before_sshd", DEVICES.format("neuron0"))
     node.tool("id", "echo 1000")
     node.tool("sudo", "exit 1")
     fleet.fault("n1")
@@ -254,6 +258,20 @@ def test_a_node_of_unknown_occupancy_is_not_rebooted_and_an_unlisted_one_has_not
 
     assert (elsewhere.status, "ec2 does not list it, but it still answers" in elsewhere.output) == (1, True)
     assert aws.requests("RebootInstances") == []
+
+
+@needs_root
+def test_a_job_is_seen_though_a_lost_gpu_makes_nvidia_smi_fail(bed):
+    for name, program in {"busy": "trainer", "idle": "nv-hostengine"}.items():
+        node = bed.add(name)
+        holder = f"cp /bin/sleep {program}; ./{program} 1000 3</dev/nvidia-uvm &\n"
+        node.write("before_sshd", DEVICES.format("nvidia-uvm") + holder)
+        node.tool("nvidia-smi", "echo Unable to determine the device handle for GPU3: Unknown Error; exit 15")
+    bed.start()
+
+    seen = node_status.read(Machines(str(bed.ssh_config)), [Target(name, name) for name in bed.nodes], occupants=True)
+
+    assert (seen["busy"].obstacle.endswith("(trainer) on a GPU"), seen["idle"].obstacle) == (True, "")
 
 
 def test_one_protected_instance_among_sixty_stops_no_other(aws):
