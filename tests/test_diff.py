@@ -11,9 +11,11 @@ from running import CHECKOUT
 
 from nodeproof.model.part import Part
 from nodeproof.model.record import Machine, Metric
+from nodeproof.model.round import Round
 from nodeproof.reports import changes, results
 
 RELEASED = Path(__file__).with_name("formats") / "1/run"
+PAIRS = ["ab", "cd", "ef", "gh", "ac", "bd", "eg", "fh"]
 
 
 def fleet(seed, count=24, noise=0.01, speed=lambda number, gpu: 1, prefix="n", better="higher"):
@@ -59,6 +61,21 @@ def test_half_of_the_fleet_cannot_hide_as_noise():
 @pytest.mark.parametrize(("better", "worse"), [("lower", True), ("higher", False), ("", False)])
 def test_only_a_figure_with_a_direction_gets_worse(better, worse):
     assert moved(fleet(1, better=better), fleet(2, speed=lambda *gpu: 1.5, better=better)) == [("", "", worse)]
+
+
+def test_a_slow_partner_is_not_held_against_a_node():
+    def run(slow):
+        def speed(pair):
+            return 38.5 if slow in pair else 45.5
+
+        rounds = [Round("nccl", "pairs", tuple(pair), "passed", speed(pair), "GB/s") for pair in PAIRS]
+        first = {name: speed(pair) for pair in PAIRS[:4] for name in pair}
+        metrics = {
+            name: Metric(name="pair", value=value, unit="GB/s", better="higher") for name, value in first.items()
+        }
+        return record(*(node(name, metrics=(metric,)) for name, metric in metrics.items()), rounds=tuple(rounds))
+
+    assert moved(run("nobody"), run("a")) == [("a", "", True)]
 
 
 def test_verdicts_and_faults_are_matched_by_code():

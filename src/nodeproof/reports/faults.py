@@ -127,6 +127,8 @@ def action(node: NodeRecord, finding: Finding, where: str) -> str:
     if finding.verdict == Verdict.REPLACE:
         if cabled:
             return f"Reseat or replace the cable at {what} on {where}"
+        if part and part.kind == "efa" and part.peer:  # A path was measured, and its cables are the cloud's.
+            return f"Have the link or the cable of {what} on {where} repaired"
         if part:
             return f"{'Reseat or replace' if _is_missing(finding) else 'Replace'} {what} in {where}"
         return f"Repair {where} ({what})" if what else f"Repair or replace {where}"

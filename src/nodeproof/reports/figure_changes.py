@@ -1,8 +1,9 @@
 """Which figures changed between two runs by more than their noise."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import median
+from statistics import median, median_high
 
 from msgspec import Struct
 
@@ -22,6 +23,8 @@ _HALF_TO_WHOLE = 2.2
 
 _Values = dict[tuple[str, str], float]
 """By node and part."""
+_Pairs = dict[tuple[str, str, float], float]
+"""By node, unit and one pair's result."""
 
 
 class FigureChange(Struct, frozen=True, kw_only=True):
@@ -43,21 +46,34 @@ class FigureChange(Struct, frozen=True, kw_only=True):
 
 def between(before: Record, after: Record) -> list[FigureChange]:
     """The worse ones first, and of those the whole fleet's."""
-    old = figures.of(before)
-    found = [
-        change
-        for key, new in figures.of(after).items()
-        if key in old
-        for change in _changes(new, new.better or old[key].better, _values(before, old[key]), _values(after, new))
-    ]
+    old, old_pairs, new_pairs = figures.of(before), _pair_results(before), _pair_results(after)
+    found: list[FigureChange] = []
+    for key, new in figures.of(after).items():
+        if key in old:
+            values = _values(before, old[key], old_pairs), _values(after, new, new_pairs)
+            found += _changes(new, new.better or old[key].better, *values)
     return sorted(found, key=lambda one: (not one.worse, bool(one.node), -abs(one.change)))
 
 
-def _values(record: Record, figure: Figure) -> _Values:
+def _pair_results(record: Record) -> _Pairs:
+    """A figure from one pair is as much the partner's. The node's usual result with all its partners stands for it."""
+    results: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for one in record.rounds:
+        if len(one.nodes) == 2 and one.value is not None:
+            for name in one.nodes:
+                results[name, one.unit, one.collective].append(one.value)
+    pairs: _Pairs = {}
+    for (name, unit, _), values in results.items():
+        pairs |= dict.fromkeys(((name, unit, value) for value in values), median_high(values))
+    return pairs
+
+
+def _values(record: Record, figure: Figure, pairs: _Pairs) -> _Values:
     """Of a figure that a part gave several times, the best counts."""
-    points = zip(figure.values, figure.nodes, figure.parts, strict=True)
+    points = sorted(zip(figure.values, figure.nodes, figure.parts, strict=True), reverse=not figure.low_is_bad)
+    named = ((record.nodes[node].name, part, value) for value, node, part in points)
     return {
-        (record.nodes[node].name, part): value for value, node, part in sorted(points, reverse=not figure.low_is_bad)
+        (name, part): value if part else pairs.get((name, figure.unit, value), value) for name, part, value in named
     }
 
 

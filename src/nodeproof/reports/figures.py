@@ -130,23 +130,22 @@ def _misses(metric: Metric) -> bool:
 
 
 def _rails(record: Record) -> dict[Key, Figure]:
-    """Each card's best result in the pair rounds: a worse one may be its partner's doing."""
+    """Each card's usual result in the pair rounds. Of two, the better counts: the other may be a partner's doing."""
     positions = {node.name: position for position, node in enumerate(record.nodes)}
-    best: dict[Key, dict[tuple[int, str], float]] = defaultdict(dict)
+    results: dict[Key, dict[tuple[int, str], list[float]]] = defaultdict(lambda: defaultdict(list))
     for one in record.rounds:
         for rail in one.rails:
             for name, card in zip(one.nodes, rail.cards, strict=False):
                 if name in positions:
-                    seen = best[record.nodes[positions[name]].instance_type, f"{one.collective} by rail", one.unit]
-                    point = positions[name], card or f"rail {rail.index}"
-                    seen[point] = max(rail.value, seen.get(point, 0))
-    figures = {key: Figure(*key, better="higher") for key in best}
+                    seen = results[record.nodes[positions[name]].instance_type, f"{one.collective} by rail", one.unit]
+                    seen[positions[name], card or f"rail {rail.index}"].append(rail.value)
+    figures = {key: Figure(*key, better="higher") for key in results}
     for key, figure in figures.items():
-        for (position, card), value in sorted(best[key].items()):
+        for (position, card), values in sorted(results[key].items()):
             blamed = (f.part for f in record.nodes[position].findings if f.verdict != Verdict.HEALTHY)
             if any(part and card_of(part.component) == card_of(card) for part in blamed):
                 figure.marked.append(len(figure.values))
-            figure.add(position, card, value)
+            figure.add(position, card, statistics.median_high(values))
     return figures
 
 

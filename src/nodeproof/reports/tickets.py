@@ -157,7 +157,11 @@ def _shared(record: Record, described: Faults, number: int, seen: _Seen) -> Tick
 
 
 def _briefly(message: str) -> str:
-    return textwrap.shorten(message, _TITLE, placeholder="...")
+    """For a first line. A long one ends where a clause does."""
+    if len(message) <= _TITLE:
+        return message
+    end = max(message.rfind(mark, _TITLE // 4, _TITLE) for mark in ("; ", " (", ": "))
+    return message[:end] if end > 0 else textwrap.shorten(message, _TITLE, placeholder="...")
 
 
 def _versions(node: NodeRecord, found: list[Finding]) -> Facts:
