@@ -320,7 +320,7 @@ class Coordinator:
         if self.stopped or self.soak.is_over:
             return None
         nodes, carried = self._judge_so_far(), self._settings.inherited.carried
-        tested = {test.node for test in self.plan.tests if not test.cluster} - carried.keys()
+        tested = {test.node for test in self.plan.tests} - carried.keys()
         reached = {host.name for host in self.hosts if host.name in tested and not host.unreachable}
         remaining = [node.name for node in nodes if node.name in reached and not node.verdict.condemns]
         if not remaining:
