@@ -19,8 +19,6 @@ from nodeproof.engine.sources import Machines, SavedRun
 from nodeproof.hardware import occupancy
 from nodeproof.hardware.base import SITE_KEY, Host, Tool
 from nodeproof.hardware.host import identity
-from nodeproof.hardware.kernel.log import PREVIOUS_BOOT
-from nodeproof.hardware.nvidia.query import PROCESSES
 from nodeproof.model.command import RESTARTED, Command, Result, failed
 from nodeproof.model.errors import Untested
 from nodeproof.model.secrets import redacted_text
@@ -209,6 +207,8 @@ class Session:
 
     def _load(self, host: Host, command: Command) -> Result:
         """A load that takes the node down is tried once more, to tell a fault from a coincidence."""
+        from nodeproof.hardware.kernel.log import PREVIOUS_BOOT  # A run with no load starts sooner without it.
+
         for attempt in (command, replace(command, key=f"{command.key}@retry")):
             result = self._attempt(host, attempt)
             self.took[command.key] = result.seconds
@@ -285,6 +285,8 @@ class Session:
             return _busy(load, host.target.occupants)
         if "gpu" not in host.hardware or host.from_file:
             return None
+        from nodeproof.hardware.nvidia.query import PROCESSES
+
         occupants: Sequence[str] = ()
         for look, pause in enumerate(_LEAVING_SECONDS):
             if isinstance(self._settings.source, Machines) and self._closed.wait(pause):

@@ -15,11 +15,12 @@ from nodeproof.engine.coordinator import Coordinator
 from nodeproof.model.errors import BadInput, ServiceError
 from nodeproof.model.record import Record
 from nodeproof.model.target import Target
-from nodeproof.plugin import arguments, collectives, fixtures
+from nodeproof.plugin import arguments, fixtures
 from nodeproof.plugin.channel import RemoteCoordinator
 from nodeproof.plugin.earlier import Earlier
 from nodeproof.plugin.worker import Worker
 
+_LARGE_FLEET = 256
 _NODES_PER_WORKER = 64
 _BACKSTOP_SECONDS = 1800
 """For a check's own Python code. Commands have deadlines of their own, and probes end before their tests start."""
@@ -58,7 +59,6 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
         if not config.pluginmanager.has_plugin(plugin):
             raise pytest.UsageError(f"nodeproof needs the {plugin} plugin, which is switched off")
     config.pluginmanager.register(fixtures, "nodeproof-fixtures")
-    config.pluginmanager.register(collectives, "nodeproof-collectives")
     if hasattr(config, "workerinput"):
         _start_worker(config, config.workerinput["nodeproof"])
     else:
@@ -114,6 +114,6 @@ def _start_controller(config: pytest.Config, invocation: Invocation) -> None:
 
 def _workers(nodes: int) -> int:
     """Few: each runs all of its nodes at once, so more of them only spread the parsing and the encryption."""
-    if nodes < 8:
-        return 0
-    return max(2, min(nodes // _NODES_PER_WORKER, os.cpu_count() or 2, 8))
+    # Each costs a second to start, and the controller needs a core too.
+    workers = min(nodes // _NODES_PER_WORKER, (os.cpu_count() or 2) - 1, 8)
+    return workers if workers > 1 else 2 if nodes >= _LARGE_FLEET else 0
