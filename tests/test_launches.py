@@ -13,9 +13,10 @@ from nodeproof.hardware.collectives import placement, programs
 from nodeproof.hardware.collectives.launcher import Launch
 from nodeproof.hardware.collectives.nccl import output
 from nodeproof.hardware.collectives.nccl.commands import NCCL
-from nodeproof.hardware.collectives.nccl.ranks import OWN_RANKS
+from nodeproof.hardware.collectives.nccl.ranks import NCCL_RANKS, OWN_RANKS
 from nodeproof.hardware.collectives.nccom_rounds import NCCOM
 from nodeproof.model.command import Result
+from nodeproof.model.errors import Untested
 from nodeproof.model.identity import Identity
 from nodeproof.model.round import Rail
 from nodeproof.model.target import Target
@@ -146,6 +147,11 @@ def test_a_run_counts_only_on_the_path_under_test(run, nvlink, lines, refusal):
 @pytest.mark.parametrize("benchmark", [NCCL, OWN_RANKS])
 def test_nvlink_between_nodes_is_off_while_the_cards_are_tested(benchmark):
     assert "NCCL_MNNVL_ENABLE=0" in benchmark.commands(host(), launch())[0].script
+
+
+def test_one_nodes_share_of_a_larger_job_is_not_judged_alone():
+    with pytest.raises(Untested, match="a job on 2"):
+        NCCL_RANKS.parse(Result(stdout='{"nodeproof_ranks": 1, "nodes": 2}', excerpt=True))
 
 
 def test_set_up_that_stops_our_ranks_is_named():

@@ -105,6 +105,7 @@ def test_a_stopped_run_ends_the_ranks_on_every_node(bed, operator):
     cluster.assert_clean()
 
 
+@pytest.mark.long
 def test_the_preflight_names_a_missing_login_between_nodes(bed, operator):
     cluster = Cluster(bed, operator, "mpirun")
 

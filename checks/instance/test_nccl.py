@@ -77,7 +77,8 @@ def test_nccl_ranks(nccl_ranks: NcclRanks, node: Node, findings: Findings) -> No
         raise Untested("the all-reduce did not end in time: look for an Xid, and test again", code="nccl.hung")
     findings.examined(*(rank.part for rank in ranks if rank.finished))
     if busbw and not wrong:
-        least = bandwidth_floor(node.thresholds, "nccl.alone_busbw")
+        comparable = len(ranks) == gpu_count(node) and nccl_ranks.mib >= node.thresholds.nccl.alone_size
+        least = bandwidth_floor(node.thresholds, "nccl.alone_busbw") if comparable else None
         findings.metric("nccl.ranks_busbw", busbw, "GB/s", better="higher", limit=least)
         if least is not None and busbw < least:
             message = f"{busbw:.1f} GB/s of bus bandwidth at {nccl_ranks.mib} MiB, expected at least {least:.1f}"

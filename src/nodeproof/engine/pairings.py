@@ -27,7 +27,8 @@ def of(rounds: Rounds, name: str) -> Pairing:
     if not standing or not standing.trials:
         saved = "it took part in no round of the saved run: test it again"
         why = "no like node could take part" if rounds.members.recorded is None else saved
-        return Pairing(node=name, library=library, obstacle=rounds.obstacles.get(name, why))
+        never_asked = rounds.members.recorded is not None and rounds.members.places[name].problem
+        return Pairing(node=name, library=library, obstacle=why if never_asked else rounds.obstacles.get(name, why))
     state, usable = standing.state, standing.usable
     if rounds.members.first.cycle and state in ("lagging", "erratic"):
         state, usable = "cleared", True  # All of a soak's rounds together will show whose fault it was.

@@ -116,7 +116,8 @@ def _needs(host: Host) -> tuple[Need, ...]:
     launcher = LAUNCHERS[name]
     needs = [Need(name, unused + launcher.need(host).test, launcher.fix, stand_in)]
     if name == "mpirun" and host.partner:
-        others = dict.fromkeys([host.partner.hostname, *_ADDRESS.findall(host.partner.endpoint)[:1]])
+        addresses = [found for found in _ADDRESS.findall(host.partner.endpoint) if not found.startswith("127.")]
+        others = [host.partner.hostname, *addresses[:1]]
         tries = " || ".join(
             f'timeout -k 2 {_LOGIN_SECONDS} "$(command -v mpirun)" {shlex.join(["--host", other, *options])} -n 1 true'
             " </dev/null"

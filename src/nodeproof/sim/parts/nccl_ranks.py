@@ -71,7 +71,7 @@ def between(node: SimNode, command: Command) -> Result:
             rank.stage, rank.seconds = "running", 0
     ranks[gpus.victim(node)].wrong = 1024 * sum(links.WRONG in member.faults for member in members if not hangs)
     seconds = plan["load_seconds"] + (plan["seconds"] if hangs else _USUAL_SECONDS)
-    return _report(node, seconds, mib=plan["mib"], late=hangs, ranks=ranks)
+    return _report(node, seconds, mib=plan["mib"], nodes=len(names), late=hangs, ranks=ranks)
 
 
 def _messages(node: SimNode, command: Command) -> list[tuple[float, str]]:

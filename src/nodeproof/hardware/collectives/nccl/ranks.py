@@ -114,7 +114,15 @@ def _between(host: Host, launch: Launch) -> list[Command]:
 
 
 NCCL_LIBRARY = Tool("nccl-library", _library, reports.library, level=Level.DEEP)
-NCCL_RANKS = Tool("nccl-ranks", _alone, reports.parse, when="load", level=Level.DEEP)
+NCCL_RANKS = Tool(
+    "nccl-ranks",
+    _alone,
+    reports.alone,
+    when="load",
+    level=Level.DEEP,
+    recognise=lambda text: reports.START in text,
+    signs=(reports.START,),
+)
 OWN_RANKS = Benchmark(
     name="nccl",
     tool="NCCL ranks between nodes",

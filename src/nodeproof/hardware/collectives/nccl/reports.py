@@ -16,7 +16,7 @@ from nodeproof.model.part import Part
 
 LIBRARY = "libnccl.so.2"
 LIBRARY_FIX = "install NCCL, or give the file, or a Python environment with PyTorch, as nccl.library"
-_START = '{"nodeproof_ranks"'
+START = '{"nodeproof_ranks"'
 _OUT_OF_LOCKED_MEMORY = ("ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "register memory", "Cannot allocate memory")
 
 
@@ -54,6 +54,8 @@ class NodeReport(Struct, omit_defaults=True):
     version: int = 0
     memlock: int = -1
     """In bytes, or -1 for no limit."""
+    nodes: int = 1
+    """In its job."""
     absent: list[str] = []
     """On the first node: those that did not report to it."""
     no_meeting: str = ""
@@ -103,11 +105,19 @@ def bus_bandwidth(mib: int, ranks: int, seconds: float) -> float:
 def parse(result: Result) -> NodeReport:
     text = python.started(completed(result)).stdout
     try:
-        report = msgspec.json.decode(text[text.rfind(_START) :].partition("\n")[0], type=NodeReport)
+        report = msgspec.json.decode(text[text.rfind(START) :].partition("\n")[0], type=NodeReport)
     except msgspec.DecodeError:
         raise unreadable("nodeproof's NCCL ranks", result) from None
     if report.missing:
         raise Missing(LIBRARY, f"{report.missing}: {LIBRARY_FIX}")
+    return report
+
+
+def alone(result: Result) -> NodeReport:
+    if (report := parse(result)).nodes > 1:
+        raise Untested(
+            f"this is one node's report of a job on {report.nodes}: use `nodeproof rejudge` on the whole run"
+        )
     return report
 
 

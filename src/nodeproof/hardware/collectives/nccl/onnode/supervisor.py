@@ -174,6 +174,7 @@ def _run(plan: Dict[str, Any], names: List[str]) -> Dict[str, Any]:
     report: Dict[str, Any] = {"library": nccl.path, "version": nccl.version, "memlock": _raise_limits()}
     if "gpus" not in plan:
         return report
+    report["nodes"] = plan["nodes"]
     meet = plan["address"], plan["port"], plan["token"]
     try:
         if plan["position"]:
