@@ -120,6 +120,15 @@ FAULTS = {
     ),
 }
 OTHERS = {
+    "csv-two-queries": (
+        "$ nvidia-smi --query-gpu=index,temperature.gpu --format=csv,noheader\n0, 40\n"
+        f"$ nvidia-smi --query-gpu=index,{ECC.format('volatile')} --format=csv,noheader\n0, 0\n",
+        "inconclusive",
+    ),
+    "csv-only-numbers": (
+        "$ nvidia-smi --query-gpu=index,remapped_rows.failure --format=csv,noheader\n0, No\n1, Yes\n",
+        "replace",
+    ),
     "grep-clean": (grep("brake", report()), "inconclusive"),
     "grep-clean-with-gpus": (grep("^GPU|brake", report()), "inconclusive"),
     "whole-then-grep": (report() + "\n" + grep("brake", BRAKE), "reboot"),
@@ -177,7 +186,17 @@ def test_part_of_a_node_neither_condemns_nor_proves_the_rest(operator):
     assert "gpu_count" in {entry["check"] for entry in nodes["asked"]["untested"]}
 
 
-@pytest.mark.parametrize("text", ["memory.py\n", "power.on, name\n", "Pending : Yes\n", "Product Name: PowerEdge\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "memory.py\n",
+        "power.on, name\n",
+        "Pending : Yes\n",
+        "Product Name: PowerEdge\n",
+        "0, NVIDIA H200, 143771 MiB, 580.178.04\n",
+        "So, NVIDIA H200, then\n",
+    ],
+)
 def test_other_text_is_not_taken_for_nvidia_smi(text):
     assert not smi.recognise(text)
 

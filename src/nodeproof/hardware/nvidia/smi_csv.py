@@ -1,5 +1,7 @@
 """Reads `nvidia-smi --query-gpu=... --format=csv`. Each column becomes the line of `-q` that says the same."""
 
+import functools
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,22 +11,31 @@ from nodeproof.hardware.nvidia.facts import pci_address
 from nodeproof.hardware.nvidia.smi_query import Block, failure
 
 _FAMILIES = (
-    *("pci.bus_id", "pcie.link.", "ecc.errors.", "ecc.mode.", "retired_pages.", "remapped_rows.", "temperature."),
-    *("power.", "clocks.", "clocks_event_reasons.", "clocks_throttle_reasons.", "memory.", "utilization.", "fabric."),
-    *("mig.mode.", "reset_status.", "gpu_recovery_action", "gpu_bus_id", "persistence_mode", "vbios_version"),
+    *("pci.bus_id", "pcie.link.", "ecc.errors.", "ecc.mode.", "retired_pages.", "remapped_rows.", "mig.mode."),
+    *("temperature.gpu", "temperature.memory", "power.draw", "power.limit", "power.default_limit", "enforced.power."),
+    *("clocks.current.", "clocks.applications.", "clocks_event_reasons.", "clocks_throttle_reasons.", "fabric.state"),
+    *("memory.total", "memory.used", "memory.free", "utilization.gpu", "reset_status.", "gpu_recovery_action"),
+    *("gpu_bus_id", "persistence_mode", "vbios_version"),
 )
-SIGNS = (
-    *(family for family in _FAMILIES if family not in ("temperature.", "power.", "clocks.", "memory.", "fabric.")),
-    *("temperature.gpu", "power.draw", "power.limit", "clocks.current.", "memory.total", "memory.used", "fabric.state"),
-    *("--query-gpu", "driver_version", ", NVIDIA ", ", Tesla ", ", GPU-", ", 00000000:"),
-)
+"""How the names of the columns start that only nvidia-smi has."""
+SIGNS = ("pci.bus_id", "pcie.link.", "ecc.errors.", "remapped_rows.", "_reasons.", "temperature.gpu")
+"""Enough to find a header in a large file."""
+_HINTS = (*_FAMILIES, "--query-", "driver_version", "NVIDIA ", "Tesla ", "GPU-", "00000000:")
 
 _NAME = r"[a-z][A-Za-z0-9_.]{1,70}(?: \[[^\]\n]{1,8}\])?"
 _HEADER = re.compile(rf"^[ \t]{{0,16}}({_NAME}(?:, ?{_NAME}){{0,200}})[ \t]*$", re.MULTILINE)
 _QUERY = re.compile(r"--query-(?:gpu|remapped-rows)[= ]['\"]?([\w., ]{1,4000}?)['\"]?(?= -|$| *\|)", re.MULTILINE)
-_CELL = r"[\w .:/%!\[\]-]{1,80}"
-_GPU_CELL = r"(?:[0-9A-F]{8}:[0-9A-F]{2}:[0-9A-F]{2}\.0|GPU-[0-9a-f-]{36}|(?:NVIDIA|Tesla) [A-Z]\w{0,8}\d[\w -]{0,30})"
-_BARE_ROW = re.compile(rf"^(?=.*, )(?:{_CELL}, ){{0,8}}{_GPU_CELL}(?:, {_CELL}){{0,200}}$", re.MULTILINE)
+_ROW = re.compile(r"[\w .:/%!\[\],-]{1,16000}")
+_GPU_CELL = re.compile(
+    r"[0-9A-F]{8}:[0-9A-F]{2}:[0-9A-F]{2}\.0|GPU-[0-9a-f-]{36}|(?:NVIDIA|Tesla) [A-Z]\w{0,8}\d[\w -]{0,30}"
+)
+_PLAIN_CELL = re.compile(r"[0-9]+ (?:MiB|%)|[0-9]{3}\.[0-9]{2,3}\.[0-9]{2}")
+"""It says nothing of health. Many jobs print a row of these as they start."""
+_READING = re.compile(
+    r"[0-9][0-9.]{0,20}(?: W| MHz)?|0x[0-9A-F]{16}|Yes|No|(?:Not )?Active|(?:En|Dis)abled|\[[\w /]{1,30}\]"
+)
+_MOST_ROWS, _MOST_QUERIES = 2000, 8
+_NO_HEADER = "nvidia-smi's CSV has no header to name its columns: save it without noheader"
 _MOST_UNNAMED = 16
 
 _CLOCKS = r"clocks_(?:event|throttle)_reasons"
@@ -84,28 +95,47 @@ class Table:
 
 
 def recognise(text: str) -> bool:
-    if not any(sign in text for sign in SIGNS):
+    if not any(hint in text for hint in _HINTS):
         return False
-    return bool(next(_headed(text), None) or _QUERY.search(text) or _BARE_ROW.search(text))
+    return bool(next(_headed(text), None) or _QUERY.search(text) or _has_bare_row(text))
 
 
 def tables(text: str, commands: str) -> list[Table]:
     """With `noheader`, the columns are those of the command."""
-    if not any(sign in text or sign in commands for sign in SIGNS):
+    if not any(hint in text or hint in commands for hint in _HINTS):
         return []
     found = [_table(names, lines) for names, lines in _headed(text)]
-    queries = (line for line in f"{commands}\n{text}".splitlines() if "noheader" in line and len(line) < 5000)
-    for query in filter(None, map(_QUERY.search, dict.fromkeys(queries))):
-        names = [name.strip().lower() for name in query[1].split(",")]
-        lines = [line for line in text.splitlines() if len(line.split(", ")) == len(names) and _is_row(line)]
-        found += [_table(names, lines)] if lines else []
-    if not found and _BARE_ROW.search(text):
-        return [Table([], gap="the CSV has no header: save it without noheader, or with the command above it")]
-    return found
+    typed = (line for line in f"{commands}\n{text}".splitlines() if "noheader" in line and len(line) < 5000)
+    queries = list(dict.fromkeys(query[1] for query in map(_QUERY.search, typed) if query))
+    for query in queries[:_MOST_QUERIES]:
+        names = [name.strip().lower() for name in query.split(",")]
+        grouped = itertools.groupby(text.splitlines(), functools.partial(_has_cells, len(names)))
+        # With a second run of such lines, it cannot be told which are this command's.
+        runs = [list(lines) for fits, lines in grouped if fits]
+        alone = len(runs) == 1 and sum(other.count(",") == query.count(",") for other in queries) == 1
+        if alone:
+            found.append(_table(names, runs[0]))
+        elif runs and any(not _path(name)[0].startswith(("other/", "product_name", "uuid")) for name in names):
+            found.append(Table([], gap=_NO_HEADER))
+    return found or ([Table([], gap=_NO_HEADER)] if _has_bare_row(text) else [])
+
+
+def _has_cells(count: int, line: str) -> bool:
+    return line.count(",") == count - 1 and _is_row(line.strip())
 
 
 def _is_row(line: str) -> bool:
-    return bool(re.fullmatch(rf"{_CELL}(?:, ?{_CELL}){{0,200}}", line.strip())) and "nvidia-smi" not in line
+    return bool(_ROW.fullmatch(line)) and "nvidia-smi" not in line and not line.endswith(",")
+
+
+def _has_bare_row(text: str) -> bool:
+    """Whether a line has a GPU's name or address and some readings, with no header to say which."""
+    for cells in (line.split(", ") for line in text.split("\n") if ", " in line and _GPU_CELL.search(line)):
+        rest = [cell for cell in cells if not (_GPU_CELL.fullmatch(cell) or _PLAIN_CELL.fullmatch(cell))]
+        index = 1 if cells[0].isdigit() else 0
+        if index < len(rest) < len(cells) and all(map(_READING.fullmatch, rest)):
+            return True
+    return False
 
 
 def _headed(text: str) -> Iterator[tuple[list[str], list[str]]]:
@@ -138,6 +168,8 @@ def _table(names: list[str], lines: list[str]) -> Table:
         pci = pci_address(said.get("pci.bus_id") or said.get("gpu_bus_id", ""))
         name = next((said[key] for key in ("uuid", "gpu_uuid") if said.get(key, "").startswith("GPU-")), "")
         unnamed = number if len(lines) <= _MOST_UNNAMED or "timestamp" not in names else 0
+        if len(rows) > _MOST_ROWS:
+            break
         row = rows.setdefault(index if index is not None else pci or name or unnamed, Row(index, pci))
         for (path, unit), cell in zip(paths, cells, strict=True):
             for place, value in _readings(path, unit, cell):
@@ -147,6 +179,7 @@ def _table(names: list[str], lines: list[str]) -> Table:
     return table
 
 
+@functools.lru_cache(1024)
 def _path(name: str) -> tuple[str, str]:
     for pattern, (path, unit) in _COLUMNS.items():
         if match := re.fullmatch(pattern, name):

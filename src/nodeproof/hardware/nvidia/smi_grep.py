@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from nodeproof.hardware.nvidia.facts import pci_address
 from nodeproof.hardware.nvidia.smi_query import HEADING, Block, Report, path_name
 
-SIGNS = (
-    *("Slowdown", "Remapp", "Uncorrectable", "Correctable", "Threshold Exceeded", "Bit ECC", "Pending", "Unrepairable"),
-    *("Recovery", "Reset Required", "Drain and Reset", "Current Temp", "Power Limit", "Replays Since", "Link Width"),
-    *("Fabric", "Route Unhealthy", "Product Name", "ECC Errors", "remapped_row", "_slowdown>", "_uncorrectable"),
+SIGNS = ("Slowdown ", "Remapp", "RAM Uncorrectable", "SRAM Threshold", "Bit ECC", "GPU Recovery Action", "ECC Errors")
+"""Enough to find its lines in a large file."""
+_HINTS = (
+    *SIGNS,
+    *("Slowdown", "orrectable", "Pending", "Unrepairable", "Recovery", "Reset Re", "Current Temp", "Power Limit"),
+    *("Replays Since", "Link Width", "Fabric", "Route Unhealthy", "Product Name", "remapped_row", "_slowdown>"),
 )
 
 _FAILED = r"\[?(?:Unknown Error|GPU is lost|GPU requires reset).{0,80}"
@@ -51,7 +53,7 @@ _HEADINGS = {
 """Any other line is read only under one of these."""
 
 _LINE = re.compile(
-    r"(?:[0-9]{1,6}[:-])?([ \t]{0,40})(?:<(\w{1,60})>([^<]{0,100})</\w+>|([A-Z][\w .-]{0,50}?)(?: *: *(.{0,100}))?)\s*"
+    r"(?:[0-9]{1,6}[:-])?( {0,40})(?:<(\w{1,60})>([^<]{0,100})</\w+>|([A-Z][\w.-]*(?: [\w.-]+){0,8})(?: *:(.{0,100}))?)"
 )
 _SECTION = re.compile(
     r"^[ \t]{0,16}(?:Fabric\s{1,32}State +: (?:Completed|In Progress|Not Started|N/A)|Link Width\s{1,32}Max +: [0-9]+x"
@@ -61,7 +63,7 @@ _SECTION = re.compile(
 
 
 def recognise(text: str) -> bool:
-    if not any(sign in text for sign in SIGNS):
+    if not any(hint in text for hint in _HINTS):
         return False
     return bool(_SECTION.search(text)) or any(_places(_LEAVES, name, value) for _, name, value in _lines(text))
 
@@ -80,7 +82,8 @@ def is_filtered(report: Report) -> bool:
 
 def blocks(text: str) -> list[Block]:
     """A line that comes again is the next GPU's."""
-    found, seen = [Block("")], set()
+    found = [Block("")]
+    seen: set[str] = set()
     for above, name, value in _lines(text):
         if name == "gpu":
             found.append(Block(pci_address(value)))
@@ -108,7 +111,7 @@ def _lines(text: str) -> Iterator[tuple[list[str], str, str]]:
         elif heading := HEADING.match(line):
             above = []
             yield [], "gpu", heading[1]
-        elif match := _LINE.fullmatch(line):
+        elif match := _LINE.fullmatch(line.rstrip()):
             indent, name, value = len(match[1]), path_name(match[2] or match[4]), (match[3] or match[5] or "").strip()
             above = [outer for outer in above if outer[0] < indent]
             if not value:
