@@ -9,6 +9,7 @@ from bed.kubelet import GPU, Kubelet
 from bed.sshd import wait_until
 from bed.wire import Wire
 from running import CHECKOUT
+from test_own_ranks import equip, nccl  # noqa: F401
 from test_ssh_fleet import FIRST_CHECKS, plant_faults
 from test_stopping import LONG_JOB, WORK, finish, working
 
@@ -388,4 +389,36 @@ def test_a_watch_sees_a_fault_and_has_it_repaired_and_checked_again(cluster, fle
     watch.wait()
     assert (fleet.repairs("n1"), fleet.repairs("n2")) == (["reboot"], [])
     wait_until(lambda: not cluster.left())
+    cluster.assert_clean()
+
+
+@pytest.mark.long
+def test_our_own_nccl_ranks_meet_from_pods_that_two_workers_share(cluster, bed, nccl, operator):  # noqa: F811
+    for name in ("n1", "n2", "n3", "n4"):
+        node = bed.add(name)
+        equip(node.home, nccl, "slow 1" if name == "n2" else "")
+        node.tool("ssh", "exit 255")
+        node.tool("hostname", "true")
+    cluster.start()
+    site = operator.write("site.toml", "[defaults]\ngpu.count = 2\nnccl.size = 1\nnccl.alone_size = 1\n")
+
+    run = operator.run(*VIA, "--level=deep", "-k", "test_nccl", "--thresholds", site, "-n2", env=cluster.env)
+
+    assert run.verdicts == {"n1": "healthy", "n2": "replace", "n3": "healthy", "n4": "healthy"}
+    assert len(cluster.kubelet.seen) == 8
+    cluster.assert_clean()
+
+
+def test_a_pod_that_meets_its_deadline_undoes_its_load_or_is_replaced(cluster, operator):
+    nodes = reading, loading = cluster.start("reading", "loading")
+    run = operator.start(*VIA, "test_site.py", env=cluster.env)
+    working(nodes)
+
+    for container in list(cluster.kubelet.containers.values()):
+        if container.pod["metadata"]["name"].startswith(("nodeproof-read-reading", "nodeproof-load-loading")):
+            container.end(container.pod["spec"]["terminationGracePeriodSeconds"])
+    assert not any((loading.root / "var/tmp").iterdir())
+    finish(nodes)
+
+    assert (run.wait().verdicts, starts(reading)) == ({"reading": "healthy", "loading": "inconclusive"}, 1)
     cluster.assert_clean()

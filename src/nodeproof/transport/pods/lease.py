@@ -5,17 +5,13 @@ itself and all that it owns. So one Job owns the run's pods, and the runner keep
 """
 
 import contextlib
-import functools
-import os
 import threading
 import time
-import uuid
-from pathlib import Path
 
 from nodeproof.clients.kubernetes.api import Api, KubernetesError, path
 from nodeproof.clients.kubernetes.objects import RUN_LABEL, Job, Metadata, Page, Pod
 from nodeproof.model.errors import BadInput
-from nodeproof.transport.pods import manifests
+from nodeproof.transport.pods import manifests, runners
 from nodeproof.transport.pods.options import PodOptions
 
 SECONDS = 300
@@ -32,7 +28,7 @@ class Lease:
         self.pods = path("namespaces", namespace, "pods")
         self._jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs"
         self._api, self._options = api, options
-        self._annotations = {"nodeproof/run-id": run_id, _RUNNER: f"{_machine()} {options.controller}"}
+        self._annotations = {"nodeproof/run-id": run_id, _RUNNER: options.runner}
         self._job: Job | None = None
         self._lock, self._closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._keep, name="nodeproof lease", daemon=True).start()
@@ -109,30 +105,7 @@ class Lease:
         others = f"{RUN_LABEL},{RUN_LABEL}!={self.run}"
         runs = {pod.metadata.labels[RUN_LABEL] for pod in self._api.each(self.pods, Page[Pod], labelSelector=others)}
         for job in self._api.each(self._jobs, Page[Job], labelSelector=others):
-            dead = self._has_run_out(job) or _has_died(job.metadata.annotations.get(_RUNNER, ""))
+            dead = self._has_run_out(job) or runners.has_died(job.metadata.annotations.get(_RUNNER, ""))
             (runs.add if dead else runs.discard)(job.metadata.labels[RUN_LABEL])
         for run in filter(None, runs):
             self.release(run)
-
-
-def _has_died(runner: str) -> bool:
-    """Known only of a runner on this machine."""
-    machine, _, pid = runner.partition(" ")
-    if machine != _machine() or not pid.isdecimal():
-        return False
-    with contextlib.suppress(PermissionError, OverflowError):
-        try:
-            os.kill(int(pid), 0)
-        except ProcessLookupError:
-            return True
-    return False
-
-
-@functools.cache
-def _machine() -> str:
-    """The same wherever a process id means the same process."""
-    try:
-        place = Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
-    except OSError:
-        place = f"{uuid.getnode()} {Path.home().stat().st_ino}"
-    return manifests.digest(f"{os.uname().nodename} {place}")

@@ -1,12 +1,12 @@
 """The options for pods, which a run, `watch` and `recover` share."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from nodeproof.model.errors import BadInput
+from nodeproof.transport.pods import runners
 
 IMAGE = "python:3.13-slim-bookworm"
 NAMESPACE = "nodeproof"
@@ -36,8 +36,8 @@ class PodOptions:
     pull_secret: str = ""
     soak: float = 0
     """Seconds for which the run repeats its loads. Its claim on a node must last that long."""
-    controller: int = field(default_factory=os.getpid)
-    """The id of the process that started the run."""
+    runner: str = field(default_factory=runners.this)
+    """The process that started the run. Its workers may be on other machines."""
 
 
 def read(given: Mapping[str, Any]) -> PodOptions | None:

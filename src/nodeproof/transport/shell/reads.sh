@@ -10,8 +10,11 @@ end_session() {
     trap '' PIPE PROF
     kill -STOP $$
     kill -TERM 0
-    sleep 2
+    sleep 0.2
     mark late
+    kill -KILL $$
+    exec >/dev/null 2>&1 3<&-
+    sleep 2
     kill -KILL 0
 }
 
