@@ -30,7 +30,8 @@ _Static_assert(ncclUint32 == 3 && ncclFloat32 == 7 && ncclSum == 0 && ncclInProg
 struct ncclComm { int rank, ranks, hosts, logged, peers[64]; volatile ncclResult_t failure; };
 typedef struct { int rank; char host[64]; } Hello;
 
-#define LOG(gpu, level, ...) (printf("%s:%d:%d [%d] NCCL " level " ", host(), getpid(), getpid(), gpu), printf(__VA_ARGS__), puts(""), fflush(stdout))
+/* Like NCCL, it does not flush. */
+#define LOG(gpu, level, ...) (printf("%s:%d:%d [%d] NCCL " level " ", host(), getpid(), getpid(), gpu), printf(__VA_ARGS__), puts(""))
 
 static const char *host(void) {
     static char name[64];

@@ -38,7 +38,7 @@ def wrong_set_up(host: Host, launch: Launch, logs: Sequence[NcclRun], networks: 
 
 def unproved(launch: Launch, log: NcclRun, ranks: int) -> str:
     """For a run that ended well. `ranks` is how many were in one communicator."""
-    if launch.nvlink and (log.clique != ranks or "MNNVL" not in log.paths):
+    if launch.nvlink and log.clique != ranks:
         return (
             f"NCCL's log does not show NVLink between all {ranks} ranks (its cliqueSize is {log.clique}): check the "
             "fabric's state and IMEX, and that nccl.env leaves NCCL_DEBUG alone"

@@ -30,10 +30,11 @@ _LOAD_SECONDS = 120
 _SPARE_SECONDS = 30
 _USUAL_SECONDS = 30
 
-# Whatever hides GPUs, or the log, from a job of this user must not hide them from the test.
+# Whatever hides GPUs, or the log, from a job of this user must not hide them from the test. An empty
+# variable wins over /etc/nccl.conf.
 _ENVIRONMENT = """\
-unset CUDA_VISIBLE_DEVICES NCCL_DEBUG_FILE NCCL_COMM_ID
-export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET
+unset CUDA_VISIBLE_DEVICES NCCL_COMM_ID
+export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET NCCL_DEBUG_FILE=
 """
 
 

@@ -4,6 +4,7 @@ Its argument is the job's plan. With no `gpus` in it, it only looks for the libr
 it keeps its deadline whatever the driver does.
 """
 
+import ctypes
 import json
 import os
 import re
@@ -99,6 +100,9 @@ def _be_rank(nccl: Nccl, seat: Seat, plan: Dict[str, Any], saying: int, awaited:
         os.read(awaited, 1)
 
     try:
+        # NCCL never flushes its log. In a pipe it would stay in the C library's buffer, and die with the rank.
+        libc = ctypes.CDLL(None)
+        libc.setlinebuf(ctypes.c_void_p.in_dll(libc, "stdout"))
         run(nccl, seat, plan["mib"], plan["load_seconds"], say, wait_for_others)
     except Exception as error:
         say(error=str(error) or repr(error))
