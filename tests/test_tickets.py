@@ -71,7 +71,7 @@ def test_a_bad_cable_has_both_ends_and_a_command(run):
 def test_a_missing_part_is_named_by_its_address_on_like_nodes(run, name):
     address = re.search(r"PCI address on like nodes: (\S+)", ticket(run, name))[1]
 
-    assert address in ticket(run, name).partition("\n")[0]
+    assert re.match(rf"# Reboot {name}, and reseat or replace the (GPU|card) at {address} ", ticket(run, name))
     assert address not in {part["pci"] for part in run.nodes[name]["parts"]}
     assert address in (run.folder / "evidence/sim-0001.jsonl").read_text()
 

@@ -186,8 +186,9 @@ def _name(finding: Finding, part: Part | None) -> str:
     """Such as "GPU 3" or "card mlx5_3"."""
     if not part:
         return finding.component
-    if part.component == part.pci:
-        return f"the {_NOUNS.get(part.kind, part.kind or 'device')} at {part.pci}"
+    if part.component in ("", part.pci):
+        noun = "card" if part.kind in CABLED else _NOUNS.get(part.kind, part.kind or "device")
+        return f"the {noun} at {part.pci}" if part.pci else f"the {noun}"
     noun = "" if part.kind in CABLED else _NOUNS.get(part.kind, part.kind)
     named = not noun or noun.split()[0].lower() in part.component.lower()
     name = _with_port(part) if named else f"the {noun} {part.component}".strip()
@@ -201,7 +202,7 @@ def _port(part: Part) -> tuple[str, int]:
 
 def _with_port(part: Part) -> str:
     """A card's only port goes by the card's name."""
-    unsaid = part.kind in CABLED and part.index is not None and "port" not in part.component
+    unsaid = part.component and part.kind in CABLED and part.index is not None and "port" not in part.component
     return f"{part.component}, port {part.index}" if unsaid else part.component
 
 
