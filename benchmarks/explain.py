@@ -1,10 +1,10 @@
-"""`nodeproof explain` on a kernel log of 200 MB, beside grep."""
+"""`nodeproof explain` on a kernel log of 200 MB, beside grep and beside the first release."""
 
 import json
 import tempfile
 from pathlib import Path
 
-from measuring import BIN, Cost, hold, measure, medians
+from measuring import BIN, Cost, first_release, hold, measure, medians
 
 SIZE = 200_000_000
 ORDINARY = (
@@ -33,8 +33,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 
-        def explain() -> Cost:
-            cost = measure([BIN / "nodeproof", "explain", "--json", "log"], folder, statuses=[1])
+        def explain(env: dict[str, str] | None = None) -> Cost:
+            cost = measure([BIN / "nodeproof", "explain", "--json", "log"], folder, statuses=[1], env=env)
             assert json.loads((folder / "output.txt").read_text())["nodes"][0]["verdict"] == "reboot"
             return cost
 
@@ -47,4 +47,5 @@ def main() -> None:
         write_log(folder / "log", 1)
         cost = explain()
         hold("explain, every line matching", cost.seconds, "s")
+        hold("the same / the first release", cost.seconds / explain(first_release(folder)).seconds, "times", 0.25)
         hold("memory, every line matching", cost.megabytes, "MB", 150)

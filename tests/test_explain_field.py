@@ -1,5 +1,7 @@
 """Inputs of the kinds that public bug reports hold. `field/index.toml` says what each must give, and why."""
 
+import gzip
+import json
 import subprocess
 from pathlib import Path
 
@@ -47,6 +49,34 @@ def test_standard_input_is_read_and_each_line_is_accounted_for():
     assert done.returncode == 1
     assert "stdin: reboot" in done.stdout
     assert "read as nvidia-smi: lines 1-24\n  read as a job's log: lines 25-29" in done.stdout
+
+
+def test_a_piped_listing_is_held_against_a_profile():
+    listing = (FIELD / "pdsh-smi-list.txt").read_text().replace("gpu009: ", "")
+
+    (node,) = json.loads(explain("-", "--instance-type", "p5.48xlarge", "--json", stdin=listing).stdout)["nodes"]
+
+    assert (node["name"], node["verdict"], node["findings"][0]["code"]) == ("stdin", "reboot", "gpu.missing")
+
+
+SAVED = {
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "coloured": lambda text: "".join(f"\x1b[32m{line}\x1b[0m\n" for line in text.splitlines()).encode(),
+    "pasted": lambda text: f"\ufeff```\n$ cat log\n{text}```".encode(),
+    "zipped": lambda text: gzip.compress(text.rstrip("\n").encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_however_a_file_was_saved_the_same_is_found_in_it(form, tmp_path, monkeypatch):
+    def found(folder, name):
+        monkeypatch.chdir(folder)
+        nodes = saved_nodes.read([name]).nodes.values()
+        return [(node.name, node.keys, node.job_faults, node.errors) for node in nodes]
+
+    for name in (case["file"] for case in CASES):
+        (tmp_path / name).write_bytes(SAVED[form]((FIELD / name).read_text()))
+        assert found(tmp_path, name) == found(FIELD, name)
 
 
 def test_the_guide_shows_what_the_command_prints():

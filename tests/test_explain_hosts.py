@@ -81,6 +81,8 @@ def test_ranges_tasks_system_logs_and_hosts_that_did_not_answer(operator):
         "unreached": FORMS["pdsh"]("u1", SOUND) + "pdsh@login: u2: ssh exited with exit code 255\n",
         "search": f"g1\ng2\n[  500.000000] {FALL}\n",
         "loop": f"== l1 ==\n{TABLE}== l2 ==\nssh: connect to host l2 port 22: No route to host\n",
+        "xnames": FORMS["pdsh"]("x1000c0s0b0n0", BROKEN) + FORMS["pdsh"]("x1000c0s0b0n1", SOUND),
+        "rfc5424": "".join(f"<4>1 2026-03-04T12:00:0{n}Z f{h} kernel - - - {t}\n" for n, (h, t) in enumerate(central)),
         "no-digits": FORMS["pdsh"]("alpha", BROKEN) + FORMS["pdsh"]("beta", SOUND),
         "no-names": listing(7) + listing(8, 1) + listing(8, 2),
         "devices": "ib0: Lost carrier\nib1: Gained carrier\nib0: Gained carrier\n",
@@ -93,8 +95,8 @@ def test_ranges_tasks_system_logs_and_hosts_that_did_not_answer(operator):
         **dict.fromkeys(["no-names (from line 8)", "no-names (from line 16)"], "healthy"),
         **dict.fromkeys(["c4", "t2", "mpirun (task 2)", "s1", "renamed", "alpha", "no-names"], "reboot"),
         **dict.fromkeys(["u2", "g1", "l2"], "inconclusive"),
-        "g2": "reboot",
-        "l1": "healthy",
+        **dict.fromkeys(["g2", "x1000c0s0b0n0", "fs1"], "reboot"),
+        **dict.fromkeys(["l1", "x1000c0s0b0n1", "fs2"], "healthy"),
         "devices": "monitor",
     }
     assert nodes["renamed"]["location"] == "r1"

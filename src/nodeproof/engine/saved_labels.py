@@ -36,9 +36,11 @@ NOBODY = Label()
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9.-]|\[[\d,-]{1,400}\]){0,100}"
 _NAMES = rf"{_NAME}(?:,{_NAME}){{0,200}}"
 _DEVICE = re.compile(
-    r"(?:eth|en[opsx]|ib[ps]?|nvme|docker|veth|bond|br|md|dm-|loop|nvidia|nvidia-nvswitch|neuron|nd|rdmap|mlx|usb|ata"
-    r"|scsi|pci|raid|cali|lo|port|link|rank|step|epoch|iter|test|run|sha|x|e|v|python|cuda|IPv|GPU|NIC|CPU|EXT)-?\d"
+    r"(?:(?:en[opsx]|ib[ps]|nvme|veth|rdmap|cali|usb|pci|x86)\d[\w.-]*|(?:eth|ib|docker|bond|br|md|dm|loop|nvidia|nd"
+    r"|nvidia-nvswitch|neuron|mlx|ata|scsi|raid|port|link|rank|default|step|epoch|iter|sha|v|python|cuda|IPv|GPU|NIC|CPU)"
+    r"-?[\d.]+|EXT\d-fs)$"
 )
+"""Names that also lead lines, and are no host's."""
 _HOST_PREFIXES = [
     # pdsh, clush and grep -H. NCCL's own lines start with host:pid, and nccl-tests' failures with the host.
     re.compile(rf"({_NAMES})(?::(?: (?!Test \w+ failure)|$|(?=[\[A-Z])))"),
@@ -57,6 +59,7 @@ _SYSLOG = re.compile(
 )
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}\.\d+Z:? ?")
 """What `kubectl logs --timestamps` and CI services put before each line."""
+_RFC_5424 = re.compile(r"^<\d{1,3}>1 (\S+) (\S+) (\S+) \S+ \S+ (?:-|(?:\[[^]]*\])+) +")
 _UNNAMED = ("localhost", "ubuntu", "debian", "(none)")
 """What a machine calls itself early in its boot."""
 
@@ -99,7 +102,7 @@ class Splitter:
 
     def has_no_labels(self, block: str) -> bool:
         """A quick look at a large block that is not a file's first. In doubt, it says no."""
-        if self._headed or self._prefixed or has_prompt(block):
+        if self._headed or self._prefixed or has_prompt(block) or _RFC_5424.match(block):
             return False
         if logged := _SYSLOG.match(block):
             return self.is_one_hosts(logged[1]) and block.count(f" {logged[1]} ") >= count_lines(block)
@@ -183,6 +186,8 @@ class Splitter:
 
 
 def _unstamped(line: str) -> str:
+    if line.startswith("<"):
+        return _RFC_5424.sub(r"\1 \2 \3: ", line)
     stamp = line[19:20] == "." and _STAMP.match(line)
     return line[stamp.end() :] if stamp and not _SYSLOG.match(line) else line
 
@@ -223,6 +228,7 @@ def _by_prefix(lines: list[str], command: str) -> list[tuple[Label, str | None]]
         alike = len(starts) > 1 and len(set(starts.values())) == 1 and all(map(_may_be_a_name, starts))
         any_name = len(matches) == len(sample) and (alike or bool(re.match(r"(?:sudo )?(?:pdsh|clush)\b", command)))
         any_name |= "pod/" in prefix.pattern
+        any_name |= len(starts) > 1 and all(_KERNEL_LINE.match(match.string, match.end()) for match in matches)
         matches = [match for match in matches if any_name or is_a_name(match[1])]
         if matches and (len(matches) * 2 >= len(sample) or any(_KERNEL_LINE.match(m.string, m.end()) for m in matches)):
             return [_prefixed(prefix, line, any_name) for line in lines]

@@ -58,7 +58,7 @@ RULES = Rules(
                 "read Fabric Manager's log, and restart that service",
             ),
         ),
-        (r"API mismatch|has the version \d|Version mismatch", MISMATCH),
+        (r"API mismatch|has the version \d|Version mismatch|disagrees about version", MISMATCH),
         (
             r"RmInitAdapter failed|rm_init_adapter failed|BAR\d is \d+M @ 0x|probe (?:of \S+|with driver nvidia) failed"
             r"|probe routine (?:failed|was not called)|None of the NVIDIA devices were|is not supported by"
