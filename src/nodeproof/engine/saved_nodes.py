@@ -122,7 +122,8 @@ class Given:
         tools = (tool for node in self.nodes.values() for text in node.texts for tool in text.tools.values())
         packages = {"kernel", "saved", *(tool.parse.__module__.split(".")[2] for tool in tools)}
         imports = re.compile(rf"nodeproof\.hardware(?:\.| import .*)(?:{'|'.join(packages)})\b")
-        return [str(path) for path in sorted(shipped.CHECKS.rglob("test_*.py")) if imports.search(path.read_text())]
+        files = sorted(shipped.CHECKS.glob("instance/test_*.py"))
+        return [str(path) for path in files if imports.search(path.read_text())]
 
     def add(self, name: str, like: str, text: SavedText | None = None, *, is_host: bool = False) -> SavedNode:
         """A host's texts are one node, unless two hold the same tool's output: one could hide a fault in the other."""

@@ -15,8 +15,8 @@ PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 # An underscore or a letter beside a word makes it part of a function's name.
 _ERROR = re.compile(
     r"(?<![a-z_])(?:errors?|err|fail(?:s|ed|ure|ing)?|fatal|time ?d? ?out|unrecoverable|uncorrect\w+|hang|hung"
-    r"|lost|halted|abort(?:ed|ing)?|corrupt\w*|unable to|cannot|can't|could ?n[o']t|not respond\w*|bad state|fault|invalid"
-    r"|assert(?:ion)?|stuck|critical|NV_ERR_\w+)(?![a-z_=])",
+    r"|lost|halted|abort(?:ed|ing)?|corrupt\w*|unable to|cannot|can't|could ?n[o']t|not respond\w*"
+    r"|bad state|fault|invalid|assert(?:ion)?|stuck|critical|NV_ERR_\w+)(?![a-z_=])",
     re.IGNORECASE,
 )
 _OF_THE_BUS = re.compile(r"AER:|PCIe Bus Error|aer_|AMD-Vi|error status/mask|: +\[ ?\d+\] \w+")
