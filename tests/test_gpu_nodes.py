@@ -11,9 +11,7 @@ from bed.sshd import require, wait_until
 from running import CHECKS
 
 from nodeproof.hardware import python
-from nodeproof.hardware.nvidia import GPUS, Gpu, nvml
-from nodeproof.model.command import Result
-from nodeproof.model.errors import Untested
+from nodeproof.hardware.nvidia import Gpu, nvml
 
 GPU_CHECKS = sorted(path for path in (CHECKS / "instance").glob("test_gpu_*.py") if path.name != "test_gpu_load.py")
 LOAD = """
@@ -178,24 +176,18 @@ def test_a_power_cap_on_every_node_is_accepted_as_one_cause(operator):
     assert [len(cause["nodes"]) for cause in run.record["causes"]] == [4]
 
 
-def test_a_hung_nvidia_smi_is_not_taken_for_a_missing_driver():
-    printed = '== denied\n== fabric-manager\n== nvml\n{"nvml": {"error": 12}}\n== nvidia-smi\n'
-
-    with pytest.raises(Untested, match="the NVIDIA driver is hung: reboot the node") as raised:
-        GPUS.parse(Result(exit_code=124, stdout=printed, failure="timeout", cause="it did not finish"))
-    assert raised.value.code == "driver.hung"
-
-
 @pytest.mark.parametrize(("generation", "lanes", "limit"), [(3, 16, 8), (4, 16, 16), (5, 16, 31), (5, 8, 16)])
 def test_the_limit_on_pcie_replays_follows_the_link(generation, lanes, limit):
     assert Gpu(0, pcie_generation=(1, generation), pcie_width=(lanes, lanes)).usual_replays == limit
 
 
+@pytest.mark.long
 def test_nothing_is_started_behind_a_stuck_nvidia_smi(bed, operator, full_library):
     node = add(bed, full_library, "stuck")
     node.tool("python3", "touch ~/asked")
     node.tool("nvidia-smi", "touch ~/asked")
     subprocess.run([require("gcc"), "-xc", "-o", node.home / "nvidia-smi", "-"], input=STUCK, text=True, check=True)
+    bed.add("no-library").tool("nvidia-smi", "exec sleep 600")
     bed.start()
     start = "setsid ~/nvidia-smi </dev/null >/dev/null 2>&1 &"
     subprocess.run(["ssh", "-F", bed.ssh_config, "-oStrictHostKeyChecking=accept-new", "stuck", start], check=True)
@@ -203,7 +195,9 @@ def test_nothing_is_started_behind_a_stuck_nvidia_smi(bed, operator, full_librar
 
     run = operator.run(*bed.options, "--timeout=20", *GPU_CHECKS, operator.write("test_load.py", LOAD))
 
-    assert run.verdicts == {"stuck": "inconclusive"}
+    assert run.verdicts == {"stuck": "inconclusive", "no-library": "inconclusive"}
+    assert "the NVIDIA driver is hung: reboot the node" in run.why("no-library")
+    assert "install the NVIDIA driver" not in run.why("no-library")
     assert "earlier commands are stuck in the driver" in run.why("stuck")
     assert run.nodes["stuck"]["checks"]["load"] == "inconclusive"
     assert not (node.home / "asked").exists()
