@@ -38,7 +38,8 @@ def cut_anywhere(text, dice):
 def without_a_part(text, dice):
     """Without all that it says of one card, device or GPU."""
     if names := sorted(set(NAMES.findall(text))):
-        name = re.compile(rf"{dice.choice(names)}(?!\d)")
+        chosen = dice.choice(names)
+        name = re.compile(rf"{chosen}(?!\d)|^\| {chosen.removeprefix('neuron')} ")  # Also its row in neuron-ls.
         return "".join(line for line in text.splitlines(keepends=True) if not name.search(line))
     number = dice.randrange(1, 8)
     return _edited(text, lambda value: _is_part(value, number))
