@@ -17,7 +17,7 @@ gpus = nodeproof.probe(GPUS)
 def test_gpu_driver(node: Node, gpus: Gpus, findings: Findings) -> None:
     """The NVIDIA driver answers, and reaches every GPU that it lists.
 
-    Run against: real hardware, captured output, reconstructed output, a stand-in library over real SSH, simulation
+    Run against: captured output, reconstructed output, a stand-in library over real SSH, simulation
     Codes:
         gpu.lost (reboot): The driver lists a GPU but cannot reach it, or nvidia-smi shows ERR! for it.
         gpu.inforom (monitor): A GPU's InfoROM is corrupt. The vendor can flash it again.
@@ -132,7 +132,7 @@ def _shortfall(node: Node, gpus: Gpus, count: int, expected: int, absent: str) -
 def test_recovery_action(gpus: Gpus, findings: Findings) -> None:
     """The driver asks for no reset, drain or reboot of any GPU.
 
-    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.reset-required (reboot): The driver asks for a reset, a drain or a reboot.
         gpu.recovery-action (monitor): It asks for something else, such as the recovery of the IMEX domain.
@@ -148,7 +148,7 @@ def test_mig(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
     """No GPU is split with MIG, which hides its row remapping and takes its NVLinks from jobs.
 
     Thresholds: `gpu.mig`
-    Run against: real hardware, captured output, simulation
+    Run against: captured output, simulation
     Codes:
         gpu.mig (inconclusive): MIG is on, and `gpu.mig` does not allow it. In saved output it is only noted.
     """

@@ -16,7 +16,7 @@ def test_gpu_ecc(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None
     """ECC is on, and no GPU has had an uncorrectable memory error since its last reset.
 
     Thresholds: `gpu.corrected_errors`
-    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.ecc.uncorrectable (reboot): A GPU has had an uncorrectable memory error. `monitor` if it was reset since.
         gpu.ecc.corrected.total (monitor): A GPU has corrected many memory errors since its last reset.
@@ -49,7 +49,7 @@ def test_gpu_ecc(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None
 def test_row_remapping(gpus: Gpus, findings: Findings) -> None:
     """Every bad row of GPU memory has been replaced by a spare.
 
-    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.memory.remap-failed (replace): A GPU could not replace a bad row of memory, or has no spare rows left.
         gpu.memory.unrepairable (replace): The driver marks a GPU's memory as unrepairable.
@@ -122,7 +122,7 @@ def test_retired_pages(gpus: Gpus, thresholds: Thresholds, findings: Findings) -
 def test_sram_threshold(gpus: Gpus, findings: Findings) -> None:
     """No GPU has had more uncorrectable errors in its caches and registers than NVIDIA allows.
 
-    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.sram-threshold (replace): A GPU is over NVIDIA's threshold of uncorrectable SRAM errors.
     """

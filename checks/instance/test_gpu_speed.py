@@ -14,7 +14,7 @@ gpus = nodeproof.probe(GPUS)
 def test_gpu_slowdown(gpus: Gpus, findings: Findings) -> None:
     """Neither heat nor the power supply holds a GPU's clocks down. Idling and the power cap are normal.
 
-    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.slowdown.hardware (reboot): The power brake or the hardware's thermal slowdown cuts a GPU's clocks. Check
             the power supply and the cooling. `monitor` if the driver gives no cause.
@@ -30,7 +30,7 @@ def test_gpu_temperature(gpus: Gpus, thresholds: Thresholds, findings: Findings)
     """Each GPU and its memory are below their highest operating temperatures.
 
     Thresholds: `gpu.temperature`
-    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.hot (monitor): A GPU or its memory is too hot, or the driver slows it for heat. Check the cooling.
     """
@@ -113,7 +113,7 @@ def test_gpu_pcie(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Find
     """Each GPU's PCIe link is as wide as those of its like, and seldom has to send a packet again.
 
     Thresholds: `gpu.pcie_width`, `gpu.pcie_replays`
-    Run against: real hardware, captured output, a stand-in library over real SSH, simulation
+    Run against: captured output, a stand-in library over real SSH, simulation
     Codes:
         gpu.pcie.narrow (reboot): A baseboard GPU's PCIe link lacks lanes while it computes. `monitor` at rest or on a
             card. `inconclusive` if its slot is narrower than on like nodes.
