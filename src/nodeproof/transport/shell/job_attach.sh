@@ -42,10 +42,13 @@ if [ -z "$dir" ]; then
         [ ! -O "$place/$job" ] || break
     done
     if [ -n "$dir" ]; then
+        # sh starts processes faster than bash, but the wrapper reads the guard, and only bash can read $setup.
+        wrapping=${setup:+$shell}
+        : "${wrapping:=sh}"
         # The wrapper inherits this lock, and holds it for as long as the job runs.
         {
             flock 8
-            setsid $shell "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &
+            setsid $wrapping "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &
             echo $! >"$dir/pid"
         } 8<"$dir/running" >/dev/null 2>&1 3<&-
     else
@@ -60,7 +63,7 @@ mark started
 patience=1
 until flock -s -w $patience 8 2>/dev/null 8<"$dir/running" || [ ! -d "$dir" ]; do
     mark running
-    patience=5
+    patience=10
 done
 read -r state 2>/dev/null <"$dir/state"
 case ${state:='vanished 0 0 0'} in

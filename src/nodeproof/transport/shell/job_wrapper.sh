@@ -67,7 +67,8 @@ work() {
     (
         exec 8<&- 9<&-
         export NODEPROOF_JOB="$dir"
-        while sleep 3; do
+        trap 'kill "$nap"; exit' TERM
+        while sleep 3 & nap=$!; wait "$nap" && kill -0 "$session"; do
             # The wrapper itself may have been killed, as when memory runs out.
             if ! kill -0 $$ || occupied during "$session"; then kill "$session"; exit; fi
         done
@@ -81,7 +82,7 @@ work() {
         status=$?
     done
     child=
-    kill -KILL "$watcher"
+    kill "$watcher"
     for _ in 1 2 3; do
         left=$(survivors "$session")
         [ -n "$left" ] || break
