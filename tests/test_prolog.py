@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from bed import cuda, dcgm
 from bed.sshd import require, wait_until
+from running import BIN, CHECKOUT
 
 from nodeproof.hardware.nvidia.facts import Gpu, Gpus
 from nodeproof.model.errors import BadInput, Untested
@@ -155,6 +156,20 @@ def test_quick_tests_the_jobs_own_gpus_with_no_burn(fleet, operator):
 
     assert cluster.call("n1", SLURM_JOB_ID=2, SLURM_JOB_GPUS="0,1") == 1
     assert cluster.slurm.node("n1")[1].startswith("nodeproof: replace: gpu_load: GPU 1")
+
+
+def test_by_hand_it_reads_the_guides_settings_and_changes_nothing(fleet):
+    node = fleet.add("n1")
+    fleet.fault("n1")
+    fleet.bed.start()
+    example = (CHECKOUT / "docs/prolog.md").read_text().split("```ini\n")[1].partition("```")[0]
+    node.write("prolog.toml", f'thresholds = "{fleet.site}"\n{example}')
+
+    assert node.run(f"cd; {BIN}/nodeproof prolog --config prolog.toml >said") == 1
+
+    said = (node.home / "said").read_text()
+    assert "n1: the passive checks: reboot" in said
+    assert "the node would now be drained" in said
 
 
 def test_modes_by_queue_and_compute_resource(operator):
