@@ -41,7 +41,7 @@ def of(rounds: Rounds, name: str) -> Pairing:
         usable=usable and network in ("", rounds.usual_network),
         fault=standing.fault,
         trials=standing.trials,
-        witnesses=len(standing.telling),
+        witnesses=len({trial.partner(name) for trial in standing.telling}),
         busbw=standing.busbw,
         usual=blame.usual,
         least=blame.least,

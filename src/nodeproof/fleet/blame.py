@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -77,7 +77,7 @@ def investigate(
     seen = _Evidence(ordered, trials, margin, floor)
     for number in range(1, ROUNDS + _CONFIRMING_ROUNDS + 1):
         if number > ROUNDS:
-            pairs = _pairs(seen, seen.doubtful(bool(cycle)), groups, pools, everyone=False)
+            pairs = _pairs(seen, seen.doubtful(bool(cycle)), groups, pools, again=bool(cycle))
         elif cycle:
             pairs = _rotation(ordered, pools, ROUNDS * (cycle - 1) + number)
         else:
@@ -86,7 +86,12 @@ def investigate(
         if pairs:
             trials += run(number, pairs)
             seen = _Evidence(ordered, trials, margin, floor)
-    return _conclusion(nodes, seen, groups)
+    blame = _conclusion(nodes, seen, groups)
+    for node, standing in blame.standings.items() if cycle else ():
+        # One lucky figure makes the rest look slow. A node that passed at all is left to the judgement of all cycles.
+        if standing.state in ("blamed", "unproven") and standing.fault == "slow" and seen.passed(node):
+            blame.standings[node] = replace(standing, state="lagging")
+    return blame
 
 
 def conclude(
@@ -167,7 +172,7 @@ class _Evidence:
             return replace(standing, state="erratic" if standing.fault != "set-up" else "cleared")
         behind = self.usual * (1 - 0.75 * self.margin) if busbw is not None and busbw < self.slow else 0
         against = [t for t in standing.telling if t.ending != "set-up" and (t.busbw < behind or not t.ran)]
-        return replace(standing, state="blamed") if len(against) >= 2 else standing
+        return replace(standing, state="blamed") if len({t.partner(node) for t in against}) >= 2 else standing
 
 
 def _healthy(trials: list[Trial], margin: float) -> list[Trial]:
@@ -185,12 +190,21 @@ def _healthy(trials: list[Trial], margin: float) -> list[Trial]:
 
 
 def _pairs(
-    seen: _Evidence, suspects: list[str], groups: Mapping[str, str], pools: Mapping[str, str], *, everyone: bool
+    seen: _Evidence,
+    suspects: list[str],
+    groups: Mapping[str, str],
+    pools: Mapping[str, str],
+    *,
+    everyone: bool = False,
+    again: bool = False,
 ) -> list[Pair]:
-    """Each suspect with a proven node that it has not met, and the suspects left over with each other."""
+    """Each suspect with a proven node that it has not met, and the suspects left over with each other.
 
-    def strangers_to(node: str, others: list[str]) -> Iterator[str]:
-        met, network = seen.met(node), seen.networks.get(node)
+    With `again`, one that has met every proven node meets one of them again: a soak gives noise many chances.
+    """
+
+    def strangers_to(node: str, others: list[str], met: Collection[str]) -> Iterator[str]:
+        network = seen.networks.get(node)
         for other in others:
             # Nodes with unlike network plugins cannot run together, so such a round would show nothing.
             unlike = network and seen.networks.get(other, network) != network
@@ -203,7 +217,10 @@ def _pairs(
     pairs, waiting = [], []
     for suspect in suspects:
         tried = {groups[node] for node in seen.met(suspect)}
-        if not (strangers := list(strangers_to(suspect, free))):
+        strangers = list(strangers_to(suspect, free, seen.met(suspect)))
+        if again and not strangers:
+            strangers = list(strangers_to(suspect, free, [last.partner(suspect) for last in seen.of[suspect][-1:]]))
+        if not strangers:
             waiting.append(suspect)
             continue
         # Within its group no uplink is in the way. Failing that, no one group supplies both witnesses.
@@ -214,7 +231,7 @@ def _pairs(
         waiting += free
     while waiting:
         node = waiting.pop(0)
-        if stranger := next(strangers_to(node, waiting), None):
+        if stranger := next(strangers_to(node, waiting, seen.met(node)), None):
             waiting.remove(stranger)
             pairs.append((node, stranger))
     return pairs
