@@ -7,6 +7,7 @@ from test_explain_field import FIELD
 from test_explain_hosts import TABLE, verdicts
 
 from nodeproof.engine import saved_nodes
+from nodeproof.engine.evidence import Evidence
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 ECC_CODE = "gpu.ecc.uncorrectable"
@@ -205,3 +206,16 @@ def test_any_mixture_of_lines_gives_a_node_with_something_to_judge(tmp_path_fact
 
     assert nodes
     assert all((node.keys or node.facts) and node.account() for node in nodes)
+
+
+def test_the_output_of_our_own_loads_is_judged_as_in_the_run(operator):
+    selected = "(test_gpu_load and not deep) or host_load or test_stress or nccl_ranks"
+    fault = "--sim-fault=sim-0002=gpu-wrong-result"
+    run = operator.run("--nodes=sim:p5.48xlarge:2", "--level=deep", "-n0", fault, "-k", selected)
+    evidence = Evidence(run.folder)
+    saved = [("sim-0001", key) for key in ("gpu-load", "host-load", "stress-ng", "nccl-ranks")]
+    saved.append(("sim-0002", "gpu-load"))
+
+    nodes = operator.explain(*(operator.write(f"{node}-{key}", evidence.get(node, key).stdout) for node, key in saved))
+
+    assert list(verdicts(nodes).values()) == ["healthy"] * 4 + ["replace"]

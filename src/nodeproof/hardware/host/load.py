@@ -1,6 +1,7 @@
 """The built-in load on the host, which needs only python3."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -101,6 +102,10 @@ def _command(host: Host) -> Command:
     )
 
 
+def recognise(text: str) -> bool:
+    return bool(re.search(r'^\{"event": ?"plan".*"canary"', text, re.MULTILINE))
+
+
 def parse(result: Result) -> HostLoad:
     """Wrong data that was seen before a deadline is kept."""
     events: list[_Event] = []
@@ -129,4 +134,13 @@ def parse(result: Result) -> HostLoad:
     return HostLoad(len(cores), memory, disk_mib, wrong, gaps, [node.node for node in plan.nodes if not node.cpus])
 
 
-HOST_LOAD = Tool("host-load", _command, parse, when="load", level=Level.BASIC, on_accelerators=False)
+HOST_LOAD = Tool(
+    "host-load",
+    _command,
+    parse,
+    when="load",
+    level=Level.BASIC,
+    on_accelerators=False,
+    recognise=recognise,
+    signs=('{"event"',),
+)

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from nodeproof.hardware.base import Host, Program, Tool, completed, unreadable
 from nodeproof.hardware.host import sizing
 from nodeproof.model.command import Command, Result
@@ -40,6 +42,7 @@ _WRONG_RESULT: dict[PartKind, re.Pattern[str]] = {
     "memory": re.compile(r"detected \d+ (?:memory|bit) error"),
     "disk": re.compile(r"incorrect data found"),
 }
+_SIGNS = ("- stressor: ", "stress-ng: ", " MiB to verify")
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,13 @@ def _command(host: Host) -> Command:
     )
 
 
+def recognise(text: str) -> bool:
+    return "- stressor: " in text or bool(re.search(r"^stress-ng: \w+: +\[\d+\] ", text, re.MULTILINE))
+
+
 def parse(result: Result) -> StressRun:
-    completed(result)
+    if completed(result).excerpt:
+        result = replace(result, exit_code=int("unsuccessful run" in result.stdout))
     text = f"{result.stdout}\n{result.stderr}"
     stressors = {}
     for block in re.split(r"^\s*- stressor: ", result.stdout, flags=re.MULTILINE)[1:]:
@@ -110,4 +118,13 @@ def parse(result: Result) -> StressRun:
     return StressRun(result.exit_code, stressors, wrong, errors, verified)
 
 
-STRESS = Tool("stress-ng", _command, parse, when="load", level=Level.BASIC, on_accelerators=False)
+STRESS = Tool(
+    "stress-ng",
+    _command,
+    parse,
+    when="load",
+    level=Level.BASIC,
+    on_accelerators=False,
+    recognise=recognise,
+    signs=_SIGNS,
+)

@@ -1,6 +1,7 @@
 """Reads what `onnode/gpu_load.py` printed."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -20,6 +21,10 @@ from nodeproof.model.verdict import Verdict
 Wanted = TypeVar("Wanted", bound=events.Event)
 
 _DECODER = msgspec.json.Decoder(events.AnyEvent)
+
+
+def recognise(text: str) -> bool:
+    return bool(re.search(r'^\{"event": ?"plan".*"rated"', text, re.MULTILINE))
 
 
 def parse(result: Result) -> GpuLoad:

@@ -5,7 +5,7 @@ import shlex
 from nodeproof.hardware import python
 from nodeproof.hardware.base import Host, Tool
 from nodeproof.hardware.nvidia.load import bundle
-from nodeproof.hardware.nvidia.load.output import parse
+from nodeproof.hardware.nvidia.load.output import parse, recognise
 from nodeproof.model.command import Command
 from nodeproof.model.verdict import Level
 
@@ -45,5 +45,5 @@ def burn_beside(host: Host, seconds: int) -> Command:
     return _command(host, seconds, "--shared")
 
 
-GPU_LOAD = Tool("gpu-load", _basic, parse, when="load", level=Level.BASIC)
+GPU_LOAD = Tool("gpu-load", _basic, parse, when="load", level=Level.BASIC, recognise=recognise, signs=('{"event"',))
 GPU_LOAD_DEEP = Tool("gpu-load-deep", _deep, parse, when="load", level=Level.DEEP)
