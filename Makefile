@@ -3,10 +3,12 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The oldest and the newest. `make for-ci test VENV=.venv/3.10` runs the quick tests on one.
 PYTHONS := 3.10 3.14
-TEST = PATH="$(CURDIR)/$(1)/bin:$$PATH:$(CURDIR)/.venv/torch/bin" pytest -n 4 --dist worksteal
+VENV := .venv
+TEST = PATH="$(CURDIR)/$(VENV)/bin:$$PATH:$(CURDIR)/.venv/torch/bin" pytest --dist worksteal
 
-.PHONY: demo for-tests for-ci test test-long test-pythons benchmarks lint docs system-packages
+.PHONY: demo for-tests for-ci test test-long benchmarks lint docs system-packages
 
 # The demo has faults planted in it, so its runs fail the gate. Status 1 is that; any other is an error.
 demo: .venv/installed
@@ -21,14 +23,11 @@ for-tests: .venv/installed-dev .venv/installed-kube system-packages
 for-ci: for-tests .venv/installed-torch $(PYTHONS:%=.venv/installed-%)
 
 test: for-tests
-	$(call TEST,.venv) -m "not long"
+	$(TEST) -n 3 -m "not long"
 
+# More workers than cores, since many of these wait for a server or a deadline.
 test-long: for-tests .venv/installed-torch
-	$(call TEST,.venv) -m long
-
-# The quick tests, on the oldest and the newest Python.
-test-pythons: for-tests $(PYTHONS:%=.venv/installed-%)
-	for version in $(PYTHONS); do $(call TEST,.venv/$$version) -m "not long" || exit; done
+	$(TEST) -n 5 -m long
 
 benchmarks: .venv/installed-dev system-packages
 	$(BIN)/python benchmarks/all.py

@@ -7,6 +7,7 @@ import measuring
 
 BENCHMARKS = {
     "ssh-quick": "ssh.quick",
+    "ssh-testinfra": "ssh.testinfra",
     "ssh-long": "ssh.long",
     "scale-deep": "scale.deep",
     "scale-passive": "scale.passive",

@@ -60,6 +60,12 @@ def quick() -> None:
         hold("25 probes on 128 nodes", ours, "s")
         hold("clush", clush, "s")
         hold("nodeproof / clush", ours / clush, "times", 2)
+
+
+def testinfra() -> None:
+    with tempfile.TemporaryDirectory() as name, crowd(128) as bed:
+        folder = Path(name)
+        clush = _clush(bed, folder, COMMANDS).seconds
         seconds, workers = min((_testinfra(bed, folder, workers).seconds, workers) for workers in (4, 8, 16))
         hold(f"pytest-testinfra at its best, -n {workers} / clush", seconds / clush, "times")
 

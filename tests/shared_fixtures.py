@@ -17,6 +17,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts real servers is long."""
+    for item in items:
+        if {"bed", "kube_server"} & set(item.fixturenames):
+            item.add_marker("long")
+
+
 def _must_run(report):
     """In CI, a missing program or file fails. Only a test that needs a real GPU may skip."""
     if report.skipped and os.environ.get("CI") and "needs a real GPU" not in str(report.longrepr):

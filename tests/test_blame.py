@@ -39,6 +39,7 @@ def states(count, faults, **options):
     return {node: standing.state for node, standing in standings.items() if standing.state != "cleared"}
 
 
+@pytest.mark.long
 def test_the_benchmark_meets_its_targets():
     totals = runpy.run_path(str(CHECKOUT / "benchmarks" / "blame.py"))["measure"](range(1000))
 
@@ -48,6 +49,7 @@ def test_the_benchmark_meets_its_targets():
         assert count["bad_condemned"] >= 0.99 * count["bad"]
 
 
+@pytest.mark.long
 def test_a_soak_names_what_one_pass_misses_and_condemns_no_good_node():
     benchmark = runpy.run_path(str(CHECKOUT / "benchmarks" / "blame.py"))
     for case, share in (({"faults": ("slow",), "slowness": 0.05}, 0.85), ({"showing": 0.5}, 0.99)):

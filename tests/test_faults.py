@@ -18,6 +18,8 @@ from bed.sshd import require, unavailable, wait_until
 from bed.wire import Wire
 from running import BIN, Run
 
+pytestmark = pytest.mark.long
+
 # Output that is cut short, or mixed with another's, would condemn the node.
 CHECKS = """
 import nodeproof, pytest
@@ -60,7 +62,7 @@ def kill_a_worker(run):
     os.kill(int(" ".join(children).split()[0]), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 12))])
+@pytest.mark.parametrize("seed", range(12))
 def test_campaign(bed, operator, seed):
     if os.getuid():
         unavailable("filling a node's disk needs root")
@@ -140,8 +142,8 @@ def test_a_full_disk_on_the_runner(bed, operator):
     ("count", "files", "settings"),
     [
         (24, 112, ""),
-        pytest.param(512, 256, "", marks=pytest.mark.long),
-        pytest.param(128, 256, "ConnectionAttempts 2", marks=pytest.mark.long),
+        (512, 256, ""),
+        (128, 256, "ConnectionAttempts 2"),
     ],
 )
 def test_few_open_files(operator, count, files, settings):

@@ -13,6 +13,8 @@ from nodeproof.recovery import journal
 from nodeproof.recovery.backend import Stored
 from nodeproof.watch.store import Store
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda path: path.name)
 def stored(request, tmp_path):

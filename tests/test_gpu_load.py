@@ -20,6 +20,8 @@ from nodeproof.model.target import Target
 from nodeproof.thresholds.schema import Thresholds
 from nodeproof.thresholds.sections.load import Load
 
+pytestmark = pytest.mark.long
+
 
 def host(seconds=0, timeout=60, gpus_of_job=()):
     thresholds = Thresholds(load=Load(seconds=seconds, timeout=timeout))
@@ -156,7 +158,6 @@ def test_it_runs_on_python_3_6(tmp_path):
     assert len(load.gpus[1].figures) == 7
 
 
-@pytest.mark.long
 def test_over_ssh(bed, operator):
     planted = {
         "sound": (),
@@ -205,7 +206,6 @@ def test_a_fleet_with_only_its_drivers(operator):
     assert operator.run(*bare, "--require=dcgm").status == 1
 
 
-@pytest.mark.long
 def test_the_benchmark_runs(tmp_path):
     cuda.equip(tmp_path, "slow-memory 1")
     environment = {"HOME": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path / "lib"), "PATH": "/usr/bin:/bin"}

@@ -8,6 +8,8 @@ import sysconfig
 import pytest
 from running import CHECKOUT, Run
 
+pytestmark = pytest.mark.long
+
 
 def install(source, folder):
     """Into a new environment that borrows this one's dependencies, but not its editable nodeproof."""
@@ -18,7 +20,7 @@ def install(source, folder):
     return folder / "bin/nodeproof"
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_in_an_empty_folder(tmp_path, source):
     copy = tmp_path / "copy"
     shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "reports", "__pycache__"), symlinks=True)

@@ -5,6 +5,8 @@ from bed.rdma import add_card, add_rail, set_port
 from bed.sshd import require
 from running import CHECKS
 
+pytestmark = pytest.mark.long
+
 NETWORK = [path for name in ("efa", "infiniband", "network_*") for path in CHECKS.glob(f"instance/test_{name}.py")]
 
 

@@ -4,6 +4,8 @@ import pytest
 from bed.sshd import require
 from running import CHECKOUT
 
+pytestmark = pytest.mark.long
+
 QUICK = ("--level=passive", "-k", "gpu_count or test_xid")
 TWO_UNWELL = ("--nodes=sim:p5.48xlarge:10", "--sim-fault=sim-0001=gpu-missing", "--sim-fault=sim-0002=xid13", "-n0")
 

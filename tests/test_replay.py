@@ -5,6 +5,8 @@ import json
 import pytest
 from bed.sshd import wait_until
 
+pytestmark = pytest.mark.long
+
 SITE_CHECK = """
 import nodeproof, pytest
 said = nodeproof.probe(lambda thresholds: f"echo {thresholds.site['word']}", passive=True)

@@ -19,6 +19,8 @@ from nodeproof.model.round import Rail, Round
 from nodeproof.reports import results
 from nodeproof.reports.publish import Reports
 
+pytestmark = pytest.mark.long
+
 EVERY_THIRD = [f"sim-{number:04}" for number in range(2, 101, 3)]
 FAULTS = {
     "sim-0003": "unreachable",

@@ -11,6 +11,8 @@ from nodeproof.model.identity import Identity
 from nodeproof.sim import fleet
 from nodeproof.thresholds.layers import Layers, load_shipped
 
+pytestmark = pytest.mark.long
+
 LAYERS = Layers(load_shipped())
 TYPES = ("p5.48xlarge", "hgx-h100", "trn1.32xlarge", "gb200")
 # These are faults of more than one node.
@@ -31,9 +33,7 @@ def undocumented(run):
     return {code for code in codes if not any(fnmatch.fnmatchcase(code, pattern) for pattern in patterns)}
 
 
-@pytest.mark.parametrize(
-    "instance_type", [name if name == "hgx-h100" else pytest.param(name, marks=pytest.mark.long) for name in TYPES]
-)
+@pytest.mark.parametrize("instance_type", TYPES)
 def test_each_fault(operator, instance_type):
     faults = [f for f in fleet.faults().values() if f.name not in SHARED and type_for(f) == instance_type]
     planted = {f"sim-{3 * position + 1:04}": fault for position, fault in enumerate(faults)}
