@@ -197,7 +197,7 @@ def test_a_rack_is_tested_on_each_of_its_two_fabrics(operator):
     assert [len(one["nodes"]) for one in over_nvlink if one["stage"] == "all together"] == [18, 16]
 
 
-@pytest.mark.parametrize("racks", [*(r for r in ("17+17", "9+9+9")), "18+18+1"])
+@pytest.mark.parametrize("racks", ["17+17", "9+9+9", "18+18+1"])
 def test_healthy_racks_of_any_size_are_accepted_whole(operator, racks):
     run = simulate(operator, f"gb200:{racks}")
 

@@ -8,7 +8,7 @@ from nodeproof.engine import sampling
 from nodeproof.engine.findings import Findings
 from nodeproof.engine.node import Node
 from nodeproof.engine.runner import Runner
-from nodeproof.hardware.base import HARDWARE, Host
+from nodeproof.hardware.base import HARDWARE
 from nodeproof.model.errors import Untested
 from nodeproof.thresholds.schema import Thresholds
 
@@ -73,12 +73,6 @@ def node(request: pytest.FixtureRequest) -> Node:
 def nodes(request: pytest.FixtureRequest) -> list[Node]:
     """The nodes still accepted once each has had its own checks. A test that uses it waits for that."""
     return [request.config.stash[RUNNER].node(name) for name in request.config.stash[ACCEPTED]]
-
-
-@pytest.fixture(scope="session")
-def nodeproof_hosts(request: pytest.FixtureRequest) -> list[Host]:
-    """Private to the built-in checks: what discovery found of every node. It waits for no barrier."""
-    return list(request.config.stash[RUNNER].hosts.values())
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ _ANY_DEVICE = re.compile(rf"([\w-]+) ({PCI}): .*[Uu]ncorrectable (?:\w+ ){{0,3}}
 _READ_ELSEWHERE = re.compile(r"AER|PCIe Bus Error|DPC:|aer_|NVRM|nvidia|euron|mlx[45]|efa |nvme|pcieport")
 _ADVICE = "nodeproof cannot test this device: keep jobs off it, and run its maker's diagnostic"
 
-# From the source of Linux's amdgpu (amdgpu_ras.c), habanalabs, i915 and xe drivers.
+# amdgpu's error counts are worded as in its amdgpu_ras.c. The other patterns have not been checked against a source.
 _RULES = Rules(
     "accelerator",
     [

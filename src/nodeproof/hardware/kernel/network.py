@@ -53,7 +53,7 @@ _MELLANOX_RULES = Rules(
             Kind("card.request-failed", Verdict.MONITOR, "a request failed, often by a job's bug"),
         ),
         # The rest of a health report. And a command that the firmware refused for its arguments or its limits,
-        # which any job can cause: cmd_status_str() in Linux's mlx5/core/cmd.c lists the reasons.
+        # which any job can cause.
         (r"print_health_info|failed, status (?:bad (?!system)|limits exceeded|no resources|resource busy)", None),
     ],
 )
@@ -67,7 +67,7 @@ _EFA_RULES = Rules(
         ),
         ("Admin queue is closed", Kind("efa.given-up", Verdict.REBOOT, "the driver has given the device up")),
         (rf"{_NOT_STARTED}|Device isn't ready", Kind("efa.not-started", Verdict.MONITOR, "it failed to start")),
-        # A job's request was refused. Linux's efa/efa_com_cmd.c logs each refusal twice.
+        # A job's request was refused.
         (r"Failed to (?:process|submit) command|Failed to (?:register|create|alloc\w*|modify|query|get|de\w+) ", None),
     ],
 )

@@ -31,6 +31,7 @@ PEER_HANG = neuron_fault("neuron-peer-hang", "a collective hung through another 
 EXECUTION = neuron_fault("neuron-hw-error", "a running job meets a Neuron hardware error", "reboot")
 DMA = neuron_fault("neuron-dma", "the kernel log has an aborted Neuron DMA engine", "replace")
 LOAD_ECC = neuron_fault("neuron-ecc-under-load", "load brings out an uncorrected HBM error", "replace", "basic")
+STORM = neuron_fault("neuron-ecc-storm", "load brings millions of corrected HBM errors", "reboot", "basic")
 LOAD_RESET = neuron_fault("neuron-reset-under-load", "a Neuron device fails to reset under load", "reboot", "basic")
 MISSING_PROGRAMS[NO_MONITOR] = "neuron-monitor"
 VENDOR_PROGRAMS.update(("neuron-monitor", "nccom-test", "torchrun"))
@@ -75,6 +76,7 @@ def _ecc(node: SimNode, command: Command, index: int) -> dict[str, int]:
     return {
         "sram_ecc_uncorrected": int(ECC in hit),
         "mem_ecc_uncorrected": int(LOAD_ECC in hit and _after_load(command)),
+        **({"mem_ecc_corrected": 3_000_000 * _after_load(command)} if STORM in hit else {}),
     }
 
 
