@@ -140,3 +140,17 @@ def test_a_fault_clears_only_when_its_check_has_run_again(status):
 
     assert second.verdict == record(one, *again, after=[first, second]).verdict == "inconclusive"
     assert record(one, outcome(one), other, after=[first, second]).verdict == "healthy"
+
+
+def test_other_makers_accelerators_over_ssh(bed, operator):
+    for name, (vendor, device) in {"amd": ("0x1002", "0x74a1"), "gaudi": ("0x1da3", "0x1020"), "cpu": ("", "")}.items():
+        node = bed.add(name, instance_type="")
+        for number in range(8) if vendor else ():
+            for file, value in {"vendor": vendor, "device": device, "class": "0x120000"}.items():
+                node.write(f"sys/bus/pci/devices/0000:{number + 1}5:00.0/{file}", f"{value}\n")
+    bed.start()
+
+    run = operator.run(*bed.options, "--level=passive", "-k", "reachable")
+
+    assert run.verdicts == {"amd": "inconclusive", "gaudi": "inconclusive", "cpu": "healthy"}
+    assert "8 accelerators that nodeproof cannot test (AMD" in run.why("amd")

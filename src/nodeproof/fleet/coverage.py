@@ -112,7 +112,8 @@ def _absent(noun: str, seen: Collection[Part], wanted: _Expected) -> list[str]:
     """By number and by address, as far as the parts that were seen tell."""
     numbers, addresses = {part.index for part in seen}, {part.pci.lower() for part in seen}
     names, places = [], []
-    if seen and None not in numbers and noun != "port":
+    renumbered = 0 < len(wanted.on_bus) < wanted.count  # A driver numbers only what is on the bus.
+    if seen and None not in numbers and noun != "port" and not renumbered:
         names = [f"{noun} {number}" for number in range(wanted.count) if number not in numbers]
     if seen and "" not in addresses:
         places = [f"PCI {device.address}" for device in wanted.on_bus if device.address not in addresses]

@@ -76,7 +76,7 @@ def _ecc(node: SimNode, command: Command, index: int) -> dict[str, int]:
     return {
         "sram_ecc_uncorrected": int(ECC in hit),
         "mem_ecc_uncorrected": int(LOAD_ECC in hit and _after_load(command)),
-        **({"mem_ecc_corrected": 3_000_000 * _after_load(command)} if STORM in hit else {}),
+        **({"mem_ecc_corrected": 3_000_000 * (STORM in hit and _after_load(command))} if STORM in node.faults else {}),
     }
 
 
