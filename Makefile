@@ -27,7 +27,7 @@ test: for-tests
 
 # More workers than cores, since many of these wait for a server or a deadline.
 test-long: for-tests .venv/installed-torch
-	$(TEST) -n 5 -m long
+	$(TEST) -n 4 -m long
 
 benchmarks: .venv/installed-dev system-packages
 	$(BIN)/python benchmarks/all.py

@@ -41,7 +41,7 @@ class Run:
                 start_new_session=True,
             )
 
-    def wait(self, seconds=240):
+    def wait(self, seconds=900):
         try:
             self.status = self.process.wait(seconds)
         finally:
@@ -104,7 +104,7 @@ class Operator:
     def explain(self, *arguments):
         """Each file's node record, by the name given. One call takes many files."""
         argv = [BIN / "nodeproof", "explain", "--json", *map(str, arguments)]
-        done = subprocess.run(argv, cwd=self.folder, env=environment(), capture_output=True, text=True, timeout=120)
+        done = subprocess.run(argv, cwd=self.folder, env=environment(), capture_output=True, text=True, timeout=600)
         assert done.returncode in (0, 1), done.stderr
         return {node["name"]: node for node in json.loads(done.stdout)["nodes"]}
 

@@ -33,13 +33,16 @@ def undocumented(run):
     return {code for code in codes if not any(fnmatch.fnmatchcase(code, pattern) for pattern in patterns)}
 
 
-@pytest.mark.parametrize("instance_type", TYPES)
-def test_each_fault(operator, instance_type):
+@pytest.mark.parametrize(
+    ("instance_type", "shares", "share"), [*((TYPES[0], 4, n) for n in range(4)), *((name, 1, 0) for name in TYPES[1:])]
+)
+def test_each_fault(operator, instance_type, shares, share):
     faults = [f for f in fleet.faults().values() if f.name not in SHARED and type_for(f) == instance_type]
-    planted = {f"sim-{3 * position + 1:04}": fault for position, fault in enumerate(faults)}
+    faults, step = faults[share::shares], 2 if shares > 1 else 3
+    planted = {f"sim-{step * position + 1:04}": fault for position, fault in enumerate(faults)}
     arguments = [f"--sim-fault={name}={fault.name}" for name, fault in planted.items()]
 
-    run = operator.run(f"--nodes=sim:{instance_type}:{3 * len(faults) + 4}", "--level=deep", *arguments)
+    run = operator.run(f"--nodes=sim:{instance_type}:{step * len(faults) + 4}", "--level=deep", *arguments)
 
     found = {planted[name].name if name in planted else name: v for name, v in run.verdicts.items() if v != "healthy"}
     assert found == {fault.name: fault.verdict for fault in faults if fault.verdict != "healthy"}

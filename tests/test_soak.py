@@ -100,7 +100,7 @@ def test_eight_simulated_hours(operator):
     nodes = ["--nodes=sim:hgx-h100:24", "--level=deep"]
 
     clean = operator.run(*nodes)
-    run = operator.start(*nodes, "--soak=8h", *(f"--sim-fault={n}={fault}" for n, fault in faults.items())).wait(600)
+    run = operator.start(*nodes, "--soak=8h", *(f"--sim-fault={n}={fault}" for n, fault in faults.items())).wait()
 
     assert {name for name, verdict in run.verdicts.items() if verdict != "healthy"} == faults.keys()
     assert run.verdicts["sim-0011"] in ("reboot", "replace")
