@@ -46,6 +46,7 @@ FORMS = {
     "playbook": lambda host, text: f"ok: [{host}] => {json.dumps({'out.stdout_lines': text.splitlines()}, indent=4)}\n",
     "pssh": headed("[1] 10:00:00 [SUCCESS] {host}"),
     "bare": headed("{host}"),
+    "colon": headed("{host}:"),
     "ruled": headed("=== {host} ==="),
     "worded": headed("Node: {host}"),
     "tail": headed("==> {host}.log <=="),

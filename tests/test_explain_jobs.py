@@ -103,6 +103,20 @@ JOBS = {
         "every failed transfer",
     ),
     "Slurm": (f"{BOTH}{timed_out(0)}srun: error: Node failure on gpu002\n", "gpu002", "job.node-failure", ""),
+    "Slurm's own log": (f"{BOTH}Killing JobId=4 on failed node gpu002\n", "gpu002", "job.node-failure", "'gpu002'"),
+    "processes that cannot be ended": (
+        f"{BOTH}slurmstepd: error: *** STEP 4.0 STEPD TERMINATED ON gpu002 AT 2026-03-04T04:00:00 DUE TO JOB NOT "
+        "ENDING WITH SIGNALS ***\n",
+        "gpu002",
+        "job.node-failure",
+        "could not end",
+    ),
+    "Slurm's memory limit": (
+        "slurmstepd: error: StepId=4.0 exceeded memory limit (9 > 8), being killed\n",
+        None,
+        "job.out-of-memory",
+        "",
+    ),
     "Neuron": (
         " 3: ERROR TDRV [ND 3][NC 0] Uncorrectable memory error is detected\n 5: ERROR missing collectives status\n"
         "srun: error: trn2: task 3: Exited with exit code 1\nsrun: error: trn3: task 5: Terminated\n",
@@ -168,6 +182,8 @@ OUTPUTS = {
     "table, then out of memory": (f"{TABLE}{OOM}\n", "healthy", "job.out-of-memory"),
     "out of memory alone": (f"{OOM}\n", "inconclusive", "input.no-evidence"),
     "sound burn": (burn("0 - 0"), "healthy", None),
+    "one slow GPU in a burn": (burn("0 - 0", speed=5000), "monitor", "gpu.slow-arithmetic"),
+    "reset in a CSV": ("index, temperature.gpu\n0, 33\n1, [GPU requires reset]\n", "reboot", "gpu.lost"),
     "burn cut off": (burn("0 - 0", ""), "inconclusive", "gpu-burn.incomplete"),
     "burn that did no work": (burn("0 - 0", speed=0), "inconclusive", "gpu-burn.incomplete"),
     "burn wrong before its end": (burn("0 - 48  (WARNING!)", ""), "replace", "gpu.wrong-result"),

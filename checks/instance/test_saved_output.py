@@ -1,5 +1,7 @@
 """Output that only `nodeproof explain` is given: jobs' logs, gpu-burn and lspci."""
 
+from statistics import median
+
 import pytest
 
 import nodeproof
@@ -59,9 +61,10 @@ def test_input(unread: list[JobFault], findings: Findings) -> None:
         findings.add(fault.verdict, fault.message, code=fault.code, kind="untested", evidence=fault.lines)
 
 
-def test_gpu_burn(burn: Burn, findings: Findings) -> None:
-    """gpu-burn ran to its end on every GPU, and none computed a wrong result.
+def test_gpu_burn(burn: Burn, thresholds: Thresholds, findings: Findings) -> None:
+    """gpu-burn ran to its end on every GPU, none computed a wrong result, and none is far slower than the others.
 
+    Thresholds: `load.slowest_gpu`
     Run against: reconstructed output
     Codes:
         gpu-burn.all-wrong (inconclusive): Four or more GPUs all gave wrong results. Check the build and the driver.
@@ -83,6 +86,18 @@ def test_gpu_burn(burn: Burn, findings: Findings) -> None:
         elif worker.gflops:
             speed = worker.gflops / 1000
             findings.metric("gpu_burn.tflops", speed, "TFLOPS", component=worker.part.component, better="higher")
+            like = [w.gflops for w in burn.workers if w is not worker and w.part.model == worker.part.model]
+            usual = median(like or [0]) / 1000
+            if speed < (least := usual * thresholds.load.slowest_gpu / 100):
+                findings.add(
+                    "monitor",
+                    f"it reaches only {speed:.1f} TFLOPS in gpu-burn; the node's other GPUs reach {usual:.1f}",
+                    code="gpu.slow-arithmetic",
+                    part=worker.part,
+                    threshold="load.slowest_gpu",
+                    measured=speed,
+                    expected=least,
+                )
     failed = any(worker.wrong or worker.died for worker in burn.workers)
     if not failed and (burn.complaints or not burn.complete):
         what = "gpu-burn could not test every GPU" if burn.complaints else "gpu-burn did not finish on every GPU"

@@ -223,6 +223,8 @@ def _by_prefix(lines: list[str], command: str) -> list[tuple[Label, str | None]]
         ]
     for prefix in _HOST_PREFIXES:
         matches = [match for line in sample if (match := prefix.match(line))]
+        if all(match.end() == len(match.string) for match in matches):  # Those are headers, as from `echo $host:`.
+            continue
         starts = {match[1]: _shape(match.string[match.end() :]) for match in reversed(matches)}
         # Names with no number are hosts if every line has one, and each says the same sort of thing first.
         alike = len(starts) > 1 and len(set(starts.values())) == 1 and all(map(_may_be_a_name, starts))

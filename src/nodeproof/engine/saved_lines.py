@@ -15,7 +15,8 @@ _TABLE = re.compile(r"\s*[|+]")
 _DATA = re.compile(r"""[\s|+#=*{}\[\]<"_-]|[\w ()/.%'-]{1,80}(?::|=| {2,}|\t)|/\S+:|[^,]{1,80}(?:,[^,]{1,80})+$""")
 _LOGGED = re.compile(r"\[rank|\[?\d{4}-\d\d-\d\d[T ]|\[?[EWI]\d{3,4} |\W{0,2}(?i:error|fatal|critical)\b")
 _DATE = re.compile(r"\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\s*$")
-_QUOTED = re.compile(r'\s*[|"<]')
+_QUOTED = re.compile(r'\s*[|"<]|.*, ?\[GPU ')
+"""An error's words in such a line are a tool's value: in a table, JSON, XML or CSV."""
 _BRIDGE = 3
 """So many lines of plain words may stand inside a tool's output."""
 

@@ -16,7 +16,7 @@ _ANY_DEVICE = re.compile(rf"([\w-]+) ({PCI}): .*[Uu]ncorrectable (?:\w+ ){{0,3}}
 _READ_ELSEWHERE = re.compile(r"AER|PCIe Bus Error|DPC:|aer_|NVRM|nvidia|euron|mlx[45]|efa |nvme|pcieport")
 _ADVICE = "nodeproof cannot test this device: keep jobs off it, and run its maker's diagnostic"
 
-# amdgpu's error counts are worded as in its amdgpu_ras.c. The other patterns have not been checked against a source.
+# The words are those of Linux's amdgpu, habanalabs and xe drivers. An error in other words is still reported.
 _RULES = Rules(
     "accelerator",
     [

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from nodeproof.hardware.saved.job_signs import NODE_FAILURE, WORDS, Sign, sign_of, tells_of_an_error
+from nodeproof.hardware.saved.job_signs import NODE_FAILURE, UNKILLABLE, WORDS, Sign, sign_of, tells_of_an_error
 from nodeproof.model.words import Words
 
 _MOST_FAILURES, _MOST_ERRORS, _LONGEST = 50_000, 12, 2000
@@ -25,7 +25,7 @@ _MEGATRON = re.compile(rf"Rank \d+, node ({_HOST}), device \d")
 _SAYS_RANK = re.compile(r"(?<![\w-])(?<!local )(?i:(?:global_)?rank)[ =:]{1,9}(\d{1,6})\b")
 _TASKS = re.compile(rf"srun: error: ({_HOST}): tasks? ([\d,-]{{1,200}}):")
 _STEP = re.compile(rf"\*\*\* (?:STEP|JOB) \S+ ON ({_HOST}) CANCELLED")
-_FAILED_NODE = re.compile(rf"(?:Node failure on|on failed node|Nodes?) ({_HOST}(?:\[[\d,-]{{1,200}}\])?)")
+_FAILED_NODE = re.compile(rf"(?:Node failure on|on failed node|Nodes?|TERMINATED ON) ({_HOST}(?:\[[\d,-]{{1,200}}\])?)")
 _MPI = re.compile(rf"process rank (\d{{1,6}}) with PID \d+ on node ({_HOST})")
 _ELASTIC = re.compile(rf"host +: ({_HOST})\n.{{0,60}}?rank +: (\d{{1,6}}) \(local_rank")
 _PEER = re.compile(r"(?:peer|[Cc]onnect to) ([\w.-]{1,100})<\d")
@@ -102,7 +102,7 @@ class JobLog:
             self._place(nccl[1], failure.rank, failure.task)
         elif said := _RAY.search(line) or _MEGATRON.search(line):
             failure.host = said[1]
-        if sign == NODE_FAILURE and (node := _FAILED_NODE.search(line)):
+        if sign in (NODE_FAILURE, UNKILLABLE) and (node := _FAILED_NODE.search(line)):
             failure.host, failure.task = node[1].rstrip("."), None
         else:
             self._note_launcher(line)

@@ -29,6 +29,7 @@ class Sign(NamedTuple):
 
 
 NODE_FAILURE = Sign("job.node-failure", "node", "Slurm says that this node failed")
+UNKILLABLE = Sign("job.node-failure", "node", "Slurm could not end the job's processes")
 TIMEOUT = Sign("job.timeout", "follows", "a collective timed out")
 ENDED = Sign("job.ended", "follows", "a process was ended, or lost its peers")
 FLUSHED = Sign("job.network-error", "network", "transfers were dropped after an earlier network error")
@@ -54,10 +55,11 @@ _SIGNS = [
         r"GPU requires (?:reset|restart)|NVMLError_ResetRequired",
         Sign("gpu.reset-required", "hardware", "a GPU asks to be reset", Verdict.REBOOT),
     ),
-    (r"Node failure on |Killing job_id \d+ on failed node|Nodes? \S+ not responding", NODE_FAILURE),
+    (r"Node failure on |Killing [^:]{1,80} on failed node|Nodes? \S+ not responding", NODE_FAILURE),
+    (r"STEPD TERMINATED ON \S+ AT \S+ DUE TO JOB NOT ENDING", UNKILLABLE),
     (
         r"out of memory|OutOfMemoryError|OUT_OF_MEMORY|oom[-_]kill|Out Of Memory|CUBLAS_STATUS_ALLOC_FAILED"
-        r"|RESOURCE_EXHAUSTED|\bMemoryError|std::bad_alloc|Exceeded (?:job|step) memory limit|OOMKilled",
+        r"|RESOURCE_EXHAUSTED|\bMemoryError|std::bad_alloc|[Ee]xceeded (?:\w+ )?memory limit|OOMKilled",
         Sign("job.out-of-memory", "job", "the job ran out of memory"),
     ),
     (
@@ -118,13 +120,15 @@ _SIGNS = [
     (
         r"Watchdog caught collective operation timeout|[Tt]imeout at NCCL work|watchdog got stuck|Heartbeat monitor"
         r" timed out|Timed out (?:waiting|after|initializing)|[Ss]ocket [Tt]imeout|wait timeout after"
-        r"|failed to pass monitoredBarrier|RendezvousTimeoutError",
+        r"|failed to pass monitoredBarrier|RendezvousTimeoutError|[Oo]peration timed out after"
+        r"|timed out in blocking wait",
         TIMEOUT,
     ),
     (
         r"remote process exit|ncclRemoteError|Connection (?:reset|closed) by|Broken pipe|ChildFailedError"
         r"|NCCL communicator was aborted|closing signal SIG|SignalException|Received \S+ death signal"
         r"|Some NCCL operations have failed|we are taking the entire process down|dump signal|Rendezvous\w+Error"
+        r"|failure detected by watchdog"
         r"|[Ff]ailed to recv, got 0 bytes|srun: error: \S+: tasks? \d|\*\*\* (?:STEP|JOB) \S+ ON \S+ CANCELLED"
         r"|failed \(exitcode: |mpirun (?:noticed|detected) that|ORTE has lost communication|DistNetworkError",
         ENDED,
@@ -148,6 +152,7 @@ WORDS = (
     *("rror", "RROR", "ail", "AIL", "xception", "imeout", "imed out", "Traceback", "CANCELLED", "NCCL WARN", "ssert"),
     *("f memory", "f Memory", "oom", "OOM", "bad_alloc", "GPU is lost", "fallen off", "GPU requires", "signal"),
     *("egmentation", "SIG", "EXHAUSTED", "_STATUS_", "nterrupt", "not responding", "Connection ", "mpirun ", "No "),
+    "STEPD TERMINATED",
     *("ncorrect", "FATAL", "atal", "CRITICAL", "ritical", "Abort", "Killed", "core dumped", "ismatch", "Can't "),
     *("memory limit", "quota", "stuck", "ORTE", "retry count", "access fault", "Broken pipe", "Unable", "not found"),
     *("abort state", "collectives status", "NRT_EXEC", "lost", "denied", "refused", "UNREACHABLE", "anic", "ssh:"),
