@@ -12,6 +12,7 @@ from bed.kube import Kube
 from bed.sshd import Bed, require
 from hypothesis import settings
 from running import Operator
+from watching import Watch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -72,6 +73,11 @@ def full_library(tmp_path_factory):
 def fleet(bed, full_library):
     """Nodes that pass every passive check, and can be made to fail one, or to restart."""
     return Fleet(bed, full_library)
+
+
+@pytest.fixture
+def watch(fleet, operator):
+    return Watch(fleet, operator)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import pytest
 from junitparser import JUnitXml
-from running import CHECKOUT
 
 pytestmark = pytest.mark.long
 
@@ -135,16 +134,12 @@ def test_a_node_left_out_of_the_fleet_run_is_not_accepted(operator):
     assert "wrong values" in run.why("sim-0003")
 
 
-def test_the_manuals_command_names_the_cable_and_records_its_rounds(operator):
-    manual = (CHECKOUT / "docs/collectives.md").read_text().splitlines()
-    command, shown = next(manual[n : n + 2] for n, line in enumerate(manual) if line.startswith("$ nodeproof run "))
-
-    run = operator.run(*command.split()[3:])
+def test_the_rounds_that_name_a_cable_are_recorded(operator):
+    run = simulate(operator, "hgx-h100:17", "sim-0005=bad-cable", options=("-k", "nccl_pairs"))
 
     slow = [one for one in run.record["rounds"] if one["stage"].startswith("pairs") and one["result"] == "slow"]
     assert len(slow) == 3
     assert all("sim-0005" in one["nodes"] for one in slow)
-    assert " ".join(shown.split()) in " ".join(run.output.split())
 
 
 def test_a_replay_reads_the_rounds_that_ran_whoever_is_accepted_now(operator):

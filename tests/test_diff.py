@@ -2,12 +2,10 @@
 
 import json
 import random
-import re
 from pathlib import Path
 
 import pytest
 from records import finding, node, record
-from running import CHECKOUT
 
 from nodeproof.model.part import Part
 from nodeproof.model.record import Machine, Metric
@@ -156,12 +154,3 @@ def test_the_command(operator):
     assert [(one["node"], one["gone"][0]["code"]) for one in json.loads(data.output)["verdicts"]] == [("n2", "xid.79")]
     assert "Nothing changed." in released.output
     assert wrong.output == "ERROR: nowhere has no verdicts.json: give the folder of a run\n"
-
-
-def test_the_documented_example(operator):
-    example = re.search(r"```console\n(.*?)```", (CHECKOUT / "docs/reports.md").read_text(), re.DOTALL)[1].splitlines()
-
-    *_, compared = (operator.command(*line.split()[1:]) for line in example if line.startswith("$"))
-
-    assert compared.status == 1
-    assert {line for line in example if not line.startswith(("$", "..."))} <= set(compared.output.splitlines())

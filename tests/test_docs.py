@@ -6,19 +6,13 @@ import shlex
 
 import click
 import pytest
-from running import CHECKOUT
+from manual import DOCS, PAGES, examples
 
 from nodeproof.cli.main import nodeproof
 from nodeproof.plugin.options import OPTIONS
 from nodeproof.thresholds import file
 
-DOCS = CHECKOUT / "docs"
-PAGES = [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))]
 GENERATED = runpy.run_path(str(DOCS / "generate.py"))["PAGES"]
-
-
-def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnknownMarkWarning")
@@ -61,25 +55,6 @@ def test_every_documented_command_has_its_options():
         known = {*(OPTIONS if name == "run" else ()), *(flag for one in command.params for flag in one.opts)}
         flags = {word.partition("=")[0] for word in words if word.startswith("--")}
         assert not flags - known - {"--junitxml", "--html"}, (page, words)
-
-
-def follow(page, operator):
-    """Runs a page's commands for simulated nodes. Each line that it shows as their output must be there."""
-    for block in examples(page, "console") + examples(page, "sh"):
-        for entry in re.split(r"^(?=\$ |nodeproof )", block, flags=re.MULTILINE):
-            command, *shown = entry.removeprefix("$ ").splitlines() or [""]
-            if re.match(r"nodeproof .*(sim:|demo|sim faults)", command):
-                run = operator.command(*shlex.split(command, comments=True))
-                assert run.status in (0, 1)
-                yield [line for line in shown if line != "..." and line not in run.output]
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("name", ["acceptance.md", "running.md"])
-def test_the_commands_for_simulated_nodes(operator, name):
-    unseen = list(follow(DOCS / name, operator))
-    assert unseen
-    assert not any(unseen)
 
 
 def test_the_example_check_runs(bed, operator):

@@ -9,7 +9,6 @@ import signal
 import sqlite3
 import subprocess
 import threading
-import time
 import urllib.request
 from contextlib import closing
 from pathlib import Path
@@ -17,69 +16,21 @@ from pathlib import Path
 import pytest
 from bed import dcgm
 from bed.fleet import XID_79
-from bed.kubelet import Kubelet
 from bed.rdma import add_card
 from bed.sshd import free_port, require, wait_until
 from running import BIN, CHECKOUT, Run
+from watching import gist
 
 from nodeproof.hardware.kernel import follow
 from nodeproof.model.command import Result
-from nodeproof.model.text import timestamp
 from nodeproof.watch.store import WINDOW, Store
 
+KNOWN_FAULTS = Path(__file__).with_name("formats") / "1/watch-faults.sql"
 MLX5 = [
     "mlx5_core 0000:11:00.0: Port 1 link down",
     "mlx5_core 0000:11:00.0: Port 1 link up (active)",
     "mlx5_core 0000:11:00.0: mlx5_handle_error_cqe: completion error",
 ]
-
-
-class Watch:
-    def __init__(self, fleet, operator):
-        self.fleet, self.operator = fleet, operator
-        self.file, self.metrics = operator.folder / "events.jsonl", operator.folder / "nodeproof.prom"
-
-    def start(self, *more, env=None):
-        arguments = ["--nodes", ",".join(self.fleet.bed.nodes), *self.fleet.options, "--events", self.file]
-        return self.operator.spawn("nodeproof", "watch", *arguments, "--metrics-file", self.metrics, *more, env=env)
-
-    def once(self, *more, env=None):
-        """The events that the pass added."""
-        before = len(self.events)
-        self.last = self.start("--once", *more, env=env).wait()
-        return self.events[before:]
-
-    @property
-    def events(self):
-        return [json.loads(line) for line in self.file.read_text().splitlines()] if self.file.exists() else []
-
-    def text(self):
-        """The metrics, if there are any just now."""
-        with contextlib.suppress(FileNotFoundError):
-            return self.metrics.read_text()
-        return ""
-
-    def await_events(self, count):
-        wait_until(lambda: len(self.events) >= count)
-        return self.events[count - 1]
-
-    def await_pass(self, node):
-        def judged():
-            lines = self.text().splitlines()
-            times = [
-                line.split()[1]
-                for line in lines
-                if line.startswith(f'nodeproof_node_judged_timestamp_seconds{{node="{node}"')
-            ]
-            return float(times[0]) if times else 0
-
-        now = time.time()
-        wait_until(lambda: judged() > now)
-
-
-@pytest.fixture
-def watch(fleet, operator):
-    return Watch(fleet, operator)
 
 
 def with_infiniband(fleet, name):
@@ -92,10 +43,6 @@ def with_infiniband(fleet, name):
 
 def count(node, counter, value):
     node.write(f"sys/class/infiniband/mlx5_0/ports/1/counters/{counter}", f"{value}\n")
-
-
-def gist(events):
-    return [(event["node"], event["checkName"], event["state"], event["verdict"]) for event in events]
 
 
 def test_each_fault_is_reported_once_and_an_old_counter_never(fleet, watch):
@@ -145,7 +92,6 @@ def test_each_fault_is_reported_once_and_an_old_counter_never(fleet, watch):
     assert watch.once() == []
 
 
-@pytest.mark.long
 def test_baselines_outlast_a_restart_and_neither_a_reset_nor_a_reboot_is_a_fault(fleet, watch):
     node = with_infiniband(fleet, "n1")
     count(node, "symbol_error", 5000)
@@ -165,7 +111,7 @@ def test_baselines_outlast_a_restart_and_neither_a_reset_nor_a_reboot_is_a_fault
 
 
 def plant_known_faults(fleet, operator):
-    """What the release 8da51f4 watched when it wrote `watch-8da51f4.sql`. Gives the options for the same checks."""
+    """What the release 8da51f4 watched when it wrote `KNOWN_FAULTS`. Gives the options for the same checks."""
     node = with_infiniband(fleet, "n1")
     fleet.site.write_text(fleet.site.read_text().replace("gpu.count = 2", "gpu.count = 4"))
     node.write("nvml", "4 0 0\n")
@@ -188,7 +134,7 @@ def test_a_fault_that_an_earlier_release_knew_gives_no_second_event(fleet, watch
     options = plant_known_faults(fleet, operator)
     (state := operator.folder / "reports/watch").mkdir(parents=True)
     with closing(sqlite3.connect(state / "watch.sqlite")) as database:
-        database.executescript(Path(__file__).with_name("watch-8da51f4.sql").read_text())
+        database.executescript(KNOWN_FAULTS.read_text())
         known = [fault for (faults,) in database.execute("SELECT faults FROM faults") for fault in json.loads(faults)]
     assert len(known) >= 8
 
@@ -285,7 +231,7 @@ def test_a_full_disk_hides_no_fault_and_loses_no_event(fleet, watch, operator):
 def test_a_damaged_state_is_named(operator, damage):
     (state := operator.folder / "state").mkdir()
     with closing(sqlite3.connect(state / "watch.sqlite", isolation_level=None)) as database:
-        database.executescript(Path(__file__).with_name("watch-8da51f4.sql").read_text())
+        database.executescript(KNOWN_FAULTS.read_text())
         [(page,)] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'baseline'")
         if damage == "value":
             database.execute("UPDATE log SET result = x'00ff', node = ?", [os.uname().nodename])
@@ -320,7 +266,6 @@ def test_a_fault_outlasts_a_flood_that_overwrites_the_ring():
     assert log.stdout.count("\n") < 5100
 
 
-@pytest.mark.long
 def test_a_hung_node_delays_no_other_and_a_lost_one_is_said_once(fleet, watch, operator):
     good, hung = fleet.add("good"), fleet.add("hung")
     fleet.add("lost")
@@ -403,86 +348,6 @@ def test_no_event_is_lost_to_a_kill_or_to_outputs_that_are_down(fleet, watch, aw
     assert b'nodeproof_fault{check="xid",component="GPU 1",node="n2",verdict="reboot"} 1' in served
     for text in (served, watch.metrics.read_bytes()):
         subprocess.run([require("promtool"), "check", "metrics"], input=text, check=True)
-
-
-@pytest.mark.long
-def test_recover_takes_a_node_through_slurm(fleet, watch):
-    fleet.add("n1")
-    fleet.add("n2")
-    slurm = fleet.slurm()
-    watch.start("--interval=2", "--recover", "--with=slurm", env={"SLURM_CONF": str(slurm.conf)})
-    watch.await_pass("n1")
-
-    fleet.fault("n1")
-
-    wait_until(lambda: slurm.node("n1")[1].startswith("nodeproof: reboot: xid"))
-    wait_until(lambda: slurm.node("n1") == ("idle", "none"))
-    assert [event["state"] for event in watch.events] == ["started", "cleared"]
-    assert (fleet.repairs("n1"), fleet.repairs("n2")) == (["reboot"], [])
-
-
-def test_recover_marks_a_kubernetes_node_and_keeps_its_heartbeat(fleet, watch, kube):
-    fleet.add("n1")
-    fleet.fault("n1")
-    fleet.bed.start()
-    kube.apply(*sorted((CHECKOUT / "deploy/kubernetes").glob("*.yaml"), reverse=True))
-    kube.add_node("n1", boot_id=fleet.boot_id("n1"))
-    env = {"KUBECONFIG": str(kube.kubeconfig_for("kube-system", "nodeproof"))}
-
-    watch.once("--recover", "--with=kubernetes", "--policy=none", env=env)
-    assert kube.taints("n1") == {"nodeproof/node-anomaly": "NoSchedule"}
-
-    long_ago = timestamp(time.time() - 400)
-    kube.set_status("n1", conditions=[{"type": "NodeAnomaly", "lastHeartbeatTime": long_ago}])
-    watch.once("--recover", "--with=kubernetes", "--policy=none", env=env)
-    assert kube.conditions("n1")["NodeAnomaly"]["lastHeartbeatTime"] > long_ago
-
-
-def test_a_node_that_the_breaker_leaves_in_service_has_an_event_and_a_metric(fleet, watch, kube):
-    fleet.add("n1")
-    fleet.fault("n1")
-    fleet.bed.start()
-    kube.apply(CHECKOUT / "deploy/kubernetes/rbac.yaml")
-    kube.add_node("n1", boot_id=fleet.boot_id("n1"))
-    counted = json.dumps({"schema": 1, "counted": int(time.time())})
-    ledger = "/api/v1/namespaces/kube-system/configmaps/nodeproof-breaker"
-    kube.call("PATCH", ledger, {"data": {"other-1": counted, "other-2": counted}})
-    options, env = (
-        ["--recover", "--with=kubernetes", "--policy=none"],
-        {"KUBECONFIG": str(kube.kubeconfig_for("kube-system", "nodeproof"))},
-    )
-
-    reasons = [event["details"]["reason"] for event in watch.once(*options, env=env)]
-    assert (reasons, kube.taints("n1")) == (["XidHardwareFailure", "BreakerTripped"], {})
-    assert 'nodeproof_recovery_blocked{node="n1"} 1' in watch.text()
-
-    kube.call("PATCH", ledger, {"data": {"other-1": None, "other-2": None}})
-    assert [event["details"]["reason"] for event in watch.once(*options, env=env)] == ["BreakerCleared"]
-    assert 'nodeproof_recovery_blocked{node="n1"} 0' in watch.text()
-
-
-@pytest.mark.long
-def test_a_node_with_no_sshd_is_watched_and_recovered_through_pods(fleet, watch, kube, operator):
-    fleet.bed.ssh = False
-    fleet.add("n1")
-    fleet.bed.start()
-    kube.apply(CHECKOUT / "deploy/kubernetes/pods.yaml", CHECKOUT / "deploy/kubernetes/rbac.yaml")
-    with closing(Kubelet(kube, fleet.bed)) as kubelet:
-        kubelet.register("n1", boot_id=fleet.boot_id("n1"))
-        outputs = ["--events", watch.file, "--metrics-file", watch.metrics, "--thresholds", fleet.site]
-        recovery = ["--recover", "--with=kubernetes", "--reboot-command", fleet.restart]
-        arguments = ["--nodes=k8s:", "--via=pod", "--interval=2", *outputs, *recovery]
-        watching = operator.spawn("nodeproof", "watch", *arguments, env={"KUBECONFIG": str(kube.kubeconfig)})
-        watch.await_pass("n1")
-
-        fleet.fault("n1")
-
-        wait_until(lambda: "n1: back in service" in watching.output)
-        wait_until(lambda: watch.events[-1]["nodeVerdict"] == "healthy")
-        watching.process.terminate()
-        assert (watching.wait().status, fleet.repairs("n1"), kube.taints("n1")) == (2, ["reboot"], {})
-        assert [event["state"] for event in watch.events if event["code"] == "xid.79"] == ["started", "cleared"]
-        wait_until(lambda: not kube.pods())
 
 
 def test_the_shipped_unit_and_rules_are_accepted(tmp_path):

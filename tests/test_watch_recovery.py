@@ -1,0 +1,89 @@
+"""`nodeproof watch --recover`, on real Slurm and a real Kubernetes API server."""
+
+import json
+import time
+from contextlib import closing
+
+from bed.kubelet import Kubelet
+from bed.sshd import wait_until
+from running import CHECKOUT
+
+from nodeproof.model.text import timestamp
+
+
+def test_recover_takes_a_node_through_slurm(fleet, watch):
+    fleet.add("n1")
+    fleet.add("n2")
+    slurm = fleet.slurm()
+    watch.start("--interval=2", "--recover", "--with=slurm", env={"SLURM_CONF": str(slurm.conf)})
+    watch.await_pass("n1")
+
+    fleet.fault("n1")
+
+    wait_until(lambda: slurm.node("n1")[1].startswith("nodeproof: reboot: xid"))
+    wait_until(lambda: slurm.node("n1") == ("idle", "none"))
+    assert [event["state"] for event in watch.events] == ["started", "cleared"]
+    assert (fleet.repairs("n1"), fleet.repairs("n2")) == (["reboot"], [])
+
+
+def test_recover_marks_a_kubernetes_node_and_keeps_its_heartbeat(fleet, watch, kube):
+    fleet.add("n1")
+    fleet.fault("n1")
+    fleet.bed.start()
+    kube.apply(*sorted((CHECKOUT / "deploy/kubernetes").glob("*.yaml"), reverse=True))
+    kube.add_node("n1", boot_id=fleet.boot_id("n1"))
+    env = {"KUBECONFIG": str(kube.kubeconfig_for("kube-system", "nodeproof"))}
+
+    watch.once("--recover", "--with=kubernetes", "--policy=none", env=env)
+    assert kube.taints("n1") == {"nodeproof/node-anomaly": "NoSchedule"}
+
+    long_ago = timestamp(time.time() - 400)
+    kube.set_status("n1", conditions=[{"type": "NodeAnomaly", "lastHeartbeatTime": long_ago}])
+    watch.once("--recover", "--with=kubernetes", "--policy=none", env=env)
+    assert kube.conditions("n1")["NodeAnomaly"]["lastHeartbeatTime"] > long_ago
+
+
+def test_a_node_that_the_breaker_leaves_in_service_has_an_event_and_a_metric(fleet, watch, kube):
+    fleet.add("n1")
+    fleet.fault("n1")
+    fleet.bed.start()
+    kube.apply(CHECKOUT / "deploy/kubernetes/rbac.yaml")
+    kube.add_node("n1", boot_id=fleet.boot_id("n1"))
+    counted = json.dumps({"schema": 1, "counted": int(time.time())})
+    ledger = "/api/v1/namespaces/kube-system/configmaps/nodeproof-breaker"
+    kube.call("PATCH", ledger, {"data": {"other-1": counted, "other-2": counted}})
+    options, env = (
+        ["--recover", "--with=kubernetes", "--policy=none"],
+        {"KUBECONFIG": str(kube.kubeconfig_for("kube-system", "nodeproof"))},
+    )
+
+    reasons = [event["details"]["reason"] for event in watch.once(*options, env=env)]
+    assert (reasons, kube.taints("n1")) == (["XidHardwareFailure", "BreakerTripped"], {})
+    assert 'nodeproof_recovery_blocked{node="n1"} 1' in watch.text()
+
+    kube.call("PATCH", ledger, {"data": {"other-1": None, "other-2": None}})
+    assert [event["details"]["reason"] for event in watch.once(*options, env=env)] == ["BreakerCleared"]
+    assert 'nodeproof_recovery_blocked{node="n1"} 0' in watch.text()
+
+
+def test_a_node_with_no_sshd_is_watched_and_recovered_through_pods(fleet, watch, kube, operator):
+    fleet.bed.ssh = False
+    fleet.add("n1")
+    fleet.bed.start()
+    kube.apply(CHECKOUT / "deploy/kubernetes/pods.yaml", CHECKOUT / "deploy/kubernetes/rbac.yaml")
+    with closing(Kubelet(kube, fleet.bed)) as kubelet:
+        kubelet.register("n1", boot_id=fleet.boot_id("n1"))
+        outputs = ["--events", watch.file, "--metrics-file", watch.metrics, "--thresholds", fleet.site]
+        recovery = ["--recover", "--with=kubernetes", "--reboot-command", fleet.restart]
+        arguments = ["--nodes=k8s:", "--via=pod", "--interval=2", *outputs, *recovery]
+        watching = operator.spawn("nodeproof", "watch", *arguments, env={"KUBECONFIG": str(kube.kubeconfig)})
+        watch.await_pass("n1")
+
+        fleet.fault("n1")
+
+        wait_until(lambda: "n1: back in service" in watching.output)
+        wait_until(lambda: watch.events[-1]["nodeVerdict"] == "healthy")
+        watching.process.terminate()
+        assert (watching.wait().status, fleet.repairs("n1"), kube.taints("n1")) == (2, ["reboot"], {})
+        assert [event["state"] for event in watch.events if event["code"] == "xid.79"] == ["started", "cleared"]
+        wait_until(lambda: not kube.pods())
