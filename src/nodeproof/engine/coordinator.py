@@ -287,6 +287,7 @@ class Coordinator:
             errors=list(dict.fromkeys(error for plan in plans for error in plan.errors)),
             left_out=list(dict.fromkeys(gap for plan in plans for gap in plan.left_out)),
             skipped_files=list(dict.fromkeys(gap for plan in plans for gap in plan.skipped_files)),
+            surveyed=any(plan.surveyed for plan in plans),
             lacks=[lack for plan in plans for lack in plan.lacks],
             obstacles={node: found for plan in plans for node, found in plan.obstacles.items()},
             seconds=max((plan.seconds for plan in plans), default=0),

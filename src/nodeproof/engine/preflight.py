@@ -6,6 +6,7 @@ from typing import Any
 
 from nodeproof.engine.node import Node
 from nodeproof.engine.runner import Runner
+from nodeproof.engine.settings import Settings
 from nodeproof.engine.sources import Machines, Simulation
 from nodeproof.hardware import occupancy
 from nodeproof.hardware.base import Tool
@@ -25,21 +26,24 @@ def run(runner: Runner, tests: Sequence[tuple[Test, Sequence[Tool[Any]]]], plan:
     by_node: dict[str, list[tuple[Test, Sequence[Tool[Any]]]]] = defaultdict(list)
     for test, tools in tests:
         by_node[test.node].append((test, tools))
-    jobs = occupancy.slurm_jobs(runner.settings.own_job)
-    for survey in [_Survey(runner.node(name), own, jobs) for name, own in by_node.items()]:
+    for survey in [_Survey(runner.node(name), own, runner.settings) for name, own in by_node.items()]:
         survey.add_to(plan)
 
 
 class _Survey:
-    def __init__(self, node: Node, tests: Sequence[tuple[Test, Sequence[Tool[Any]]]], jobs: Tool[list[str]]) -> None:
+    def __init__(self, node: Node, tests: Sequence[tuple[Test, Sequence[Tool[Any]]]], settings: Settings) -> None:
         tools = {tool.evidence_key: tool for _, used in tests for tool in used}
         commands = {key: node.command(tool) for key, tool in tools.items()}
         loads = [commands[key] for key, tool in tools.items() if tool.when == "load"]
-        self._node, self._jobs = node, jobs if loads else None
+        self._node, self._gets_load = node, bool(loads)
         self._seconds = _READ_SECONDS + sum(command.seconds or command.timeout for command in loads)
+        # Reads alone, or one load alone, show what is missing as soon as a survey would.
+        self._wanted = settings.preflight_only or bool(loads and len(tools) > 1)
+        # In a run, each load asks Slurm itself. To ask twice would double the calls to its controller.
+        self._jobs = occupancy.slurm_jobs(settings.own_job) if loads and settings.preflight_only else None
         self._needed_by: dict[str, list[Test]] = defaultdict(list)
         needs: dict[str, Need] = {}
-        for test, used in tests:
+        for test, used in tests if self._wanted else ():
             for need in (need for tool in used for need in commands[tool.evidence_key].needs):
                 needs[need.what] = need
                 self._needed_by[need.what].append(test)
@@ -52,11 +56,13 @@ class _Survey:
         node, found = self._node, []
         if node.host.unreachable:
             return
+        plan.surveyed |= self._wanted
         plan.seconds = max(plan.seconds, self._seconds)
         try:
             for need in node.gather(self._needs) if self._needs else ():
                 plan.lacks.append(Lack(node.name, need, tuple(self._needed_by[need.what])))
-            if self._jobs and (running := [*node.host.target.occupants, *node.gather(self._jobs)]):
+            running = [*node.host.target.occupants, *(node.gather(self._jobs) if self._jobs else ())]
+            if running and self._gets_load:
                 found.append(f"busy, so it gets no load: {', '.join(running)}")
         except Untested as error:
             found.append(str(error))

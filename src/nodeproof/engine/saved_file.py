@@ -55,9 +55,12 @@ class _Reader:
         self._waiting: dict[Label, list[Piece]] = {}
         self._size = self._total = 0
         self._one_result: bool | None = None
+        self._in_kernel_log = False
 
     def feed(self, block: str) -> None:
-        if count := self._kernel_lines(block):
+        count = self._kernel_lines(block)
+        self._in_kernel_log = bool(count)
+        if count:
             self._flush()
             piece = self._splitter.plain(block, count)
             self._text(piece.label).feed_kernel(block, piece.numbers)
@@ -84,8 +87,8 @@ class _Reader:
         return SavedFile(self._path, self._texts, self._splitter.first_host)
 
     def _kernel_lines(self, block: str) -> int:
-        """How many lines a large block has, if all are one host's kernel's. Then no other search is needed."""
-        if len(block) < pasted.BLOCK // 2 or not block.endswith("\n"):
+        """How many lines a block of a large file has, if all are one host's kernel's. It then needs no other search."""
+        if not (len(block) >= pasted.BLOCK // 2 or self._in_kernel_log) or not block.endswith("\n"):
             return 0
         starts = (0, block.rfind("\n", 0, -1) + 1)
         lines = [block[start : start + LONGEST].partition("\n")[0] for start in starts]

@@ -14,7 +14,8 @@ if [ "$1" != during ] && PATH=$PATH:/opt/slurm/bin && command -v squeue >/dev/nu
     read -r hostname </proc/sys/kernel/hostname
     ask_slurm "$name" || [ "${hostname%%.*}" = "$name" ] || ask_slurm "${hostname%%.*}"
 fi
-for file in $(exec grep -lsx slurmstepd /proc/[0-9]*/comm); do
+for file in /proc/[0-9]*/comm; do
+    read -r program 2>/dev/null <"$file" && [ "$program" = slurmstepd ] || continue
     jobs="$jobs
 $(tr '\0' '\n' 2>/dev/null <"${file%comm}cmdline" | sed -n 's/^slurmstepd: \[\([0-9]*\)\..*/\1/p')"
 done

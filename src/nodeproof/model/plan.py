@@ -24,6 +24,8 @@ class Plan:
     """Files of checks that skipped themselves whole."""
     errors: list[str] = field(default_factory=list)
     """Files of checks that could not be collected."""
+    surveyed: bool = False
+    """The nodes were asked for the tools and rights that their checks need."""
     lacks: list[Lack] = field(default_factory=list)
     stand_ins: dict[str, list[str]] = field(default_factory=dict)
     """By node: the tools that it lacks and can do without."""

@@ -12,12 +12,12 @@ from rich.text import Text
 
 from nodeproof.fleet.stand_ins import lacks_something
 from nodeproof.hardware.base import Host
-from nodeproof.inventory.names import fold
 from nodeproof.model.plan import Plan
 from nodeproof.model.record import Outcome
 from nodeproof.model.text import counted, duration, one_line
 from nodeproof.model.verdict import Level, Verdict
 from nodeproof.reports.console import STYLES, console_on
+from nodeproof.reports.digest import fold
 
 _LINE_SECONDS = 2
 _REMINDER_SECONDS = 120
@@ -80,12 +80,15 @@ class Progress:
         for host in hosts:
             for stand_in in plan.stand_ins.get(host.name, ()):
                 replaced[stand_in].append(host.name)
-        self._console.print("Preflight:" if blocked or replaced else "Preflight: no tool or right is missing.")
+        if blocked or replaced:
+            self._console.print("Preflight:")
+        elif plan.surveyed:
+            self._console.print("Preflight: no tool or right is missing.")
         for obstacle, names in blocked.items():
             self._console.print(f"  {fold(names)}: {obstacle}", style="yellow")
         for stand_in, names in replaced.items():
             self._console.print(f"  {fold(names)}: {stand_in}")
-        estimate = f"; they should take about {duration(plan.seconds)}" * bool(plan.seconds)
+        estimate = f"; they should take about {duration(plan.seconds)}" if plan.seconds else ""
         if estimate and self._level == Level.DEEP and any(test.cluster for test in plan.tests):
             estimate += ", and then come the cluster checks"
         self._console.print(f"{counted(self._tests, 'test')} to run{estimate}.")

@@ -38,6 +38,8 @@ def assign(**values: object) -> str:
 
 
 _PRELUDE, _SESSION = source("prelude.sh"), source("session.sh")
+_HALT_SECONDS = 1
+"""How soon a waiting node notices that the run was stopped. Hundreds of threads wake this often."""
 
 
 class Frames:
@@ -69,7 +71,7 @@ class Frames:
                 raise self._broken("halted")
             if max(len(out.buffer), len(err.buffer)) > OUTPUT_LIMIT + 65536:
                 raise self._broken("flood")
-            received = self._stream.receive(0.25)
+            received = self._stream.receive(min(_HALT_SECONDS, max(deadline - time.monotonic(), 0.01)))
             if received is None:
                 raise self._broken("ended")
             out.feed(received[0])

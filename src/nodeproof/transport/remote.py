@@ -127,11 +127,11 @@ class RemoteShell:
                 with ExitStack() as in_use:
                     in_use.callback(frames.close)
                     while (frame := frames.next(_SILENCE_SECONDS, self._halt)).words[0] != "end":
-                        last_heard = time.monotonic()
+                        last_heard, is_running = time.monotonic(), frame.words[0] == "running" or not began
                         began = began or last_heard
-                        if frame.words[0] == "running" and last_heard > began + longest:
+                        if is_running and last_heard > began + longest:
                             return failed("timeout", timed_out(command))
-                        if frame.words[0] == "running" and link.awaited:
+                        if is_running and link.awaited:
                             pause += min((last_heard - began) / 5, _LONGEST_ABSENCE_SECONDS)
                             break
                     else:

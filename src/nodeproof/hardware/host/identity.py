@@ -10,14 +10,16 @@ from nodeproof.thresholds.sections.fabric import Ib
 
 _SCRIPT = r"""
 echo "clock=$(date +%s.%N)"
-echo "hostname=$(uname -n)"
-echo "kernel=$(uname -r)"
-echo "cpus=$(grep -c '^cpu[0-9]' /proc/stat)"
 echo "architecture=$(uname -m)"
-sed -n '/^$/q; s/^model name[^:]*: /cpu_model=/p; s/^CPU part[^:]*: /cpu_model=/p
-    s/^flags.* hypervisor.*/hypervisor=yes/p' /proc/cpuinfo
+awk 'FILENAME == "/proc/stat" { if (/^cpu[0-9]/) cpus++; next }
+    /^$/ { exit }
+    /^flags.* hypervisor/ { print "hypervisor=yes" }
+    sub(/^(model name|CPU part)[^:]*: /, "cpu_model=")
+    END { print "cpus=" cpus }' /proc/stat /proc/cpuinfo
 echo "ssh=$SSH_CONNECTION"
 show() { value=; read -r value 2>/dev/null <"$2"; [ -z "$value" ] || printf '%s=%s\n' "$1" "$value"; }
+show hostname /proc/sys/kernel/hostname
+show kernel /proc/sys/kernel/osrelease
 show uptime /proc/uptime
 show memory /proc/meminfo
 for folder in /sys/devices/virtual/dmi/id /sys/class/dmi/id; do

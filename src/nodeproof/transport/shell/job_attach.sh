@@ -13,12 +13,11 @@ sweep() {
 
 # `state` and `room` claim the space that the wrapper will need, in case the disk fills.
 create() {
-    mkdir -m 700 "$1" || return
-    if printf %s "$wrapper" >"$1/wrapper" && printf %s "$setup$script" >"$1/script" &&
-        printf %s "$stdin" >"$1/stdin" && printf %s "${guard:+$setup}$guard" >"$1/guard" &&
-        printf %s "${undo:+$setup}$undo" >"$1/undo" && echo "$boot" >"$1/boot" &&
-        : >"$1/running" && echo vanished 0 0 0 >"$1/state" && printf '%65536s' '' >"$1/room" &&
-        mkdir "$1/scratch" && mkfifo "$1/stdout.pipe" "$1/stderr.pipe"; then
+    mkdir -m 700 "$1" "$1/scratch" || return
+    if printf %s "$wrapper" >"$1/wrapper" && printf %s "$stdin" >"$1/stdin" &&
+        printf %s "${guard:+$setup}$guard" >"$1/guard" && printf %s "${undo:+$setup}$undo" >"$1/undo" &&
+        echo "$boot" >"$1/boot" && : >"$1/running" && echo vanished 0 0 0 >"$1/state" &&
+        printf '%65536s' '' >"$1/room" && mkfifo "$1/stdout.pipe" "$1/stderr.pipe"; then
         dir=$1
     else
         rm -rf "$1"
@@ -48,7 +47,7 @@ if [ -z "$dir" ]; then
         # The wrapper inherits this lock, and holds it for as long as the job runs.
         {
             flock 8
-            setsid $wrapping "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" &
+            NODEPROOF_SCRIPT=$setup$script setsid $wrapping "$dir/wrapper" "$dir" "$run" "$seconds" "$limit" "$shell" "$wrapping" &
             echo $! >"$dir/pid"
         } 8<"$dir/running" >/dev/null 2>&1 3<&-
     else
@@ -60,10 +59,11 @@ tries=0
 until [ -e "$dir/pid" ] || [ "$may_start" = 0 ] || [ $((tries += 1)) -gt 600 ]; do sleep 0.05; done
 
 mark started
-patience=1
+# A runner that has come back may want only a quick look.
+[ "$may_start" = 1 ] && patience=20 || patience=1
 until flock -s -w $patience 8 2>/dev/null 8<"$dir/running" || [ ! -d "$dir" ]; do
     mark running
-    patience=10
+    patience=20
 done
 read -r state 2>/dev/null <"$dir/state"
 case ${state:='vanished 0 0 0'} in

@@ -1,6 +1,8 @@
 # Runs on the node in a session of its own, and owes nothing to the connection that started it. It holds the
 # node's lock, keeps the deadline, yields to other people's jobs and undoes the job's changes.
-dir=$1 run=$2 seconds=$3 limit=$4 shell=$5
+dir=$1 run=$2 seconds=$3 limit=$4 shell=$5 own_shell=$6
+script=$NODEPROOF_SCRIPT # As an argument, it would make this shell a match for the script's own `pkill -f`.
+unset NODEPROOF_SCRIPT
 dismissed='' child='' watcher='' locked=''
 trap 'dismissed=1; [ -z "$child" ] || kill "$child"' TERM INT HUP
 : >"$dir/room"
@@ -37,7 +39,7 @@ occupied() {
     if [ "$1" = during ]; then
         reason=$(. "$dir/guard") # Many times over, so with no shell of its own. It ends with the job.
     else
-        reason=$(exec timeout -k 1 90 $shell "$dir/guard" "$@" 8<&- 9<&-)
+        reason=$(exec timeout -k 1 90 $own_shell "$dir/guard" "$@" 8<&- 9<&-)
         case $? in 124 | 137) reason=${reason:-the look for other jobs did not end within 90 s} ;; esac
     fi
     [ -n "$reason" ] || return 1
@@ -55,11 +57,11 @@ survivors() {
 work() {
     # Past the limit `head` leaves, and the job dies of SIGPIPE rather than fill the disk.
     command -v stdbuf >/dev/null && unbuffered='stdbuf -o0' || unbuffered=
-    timeout "$((${seconds%.*} + 60))" $unbuffered head -c "$limit" <"$dir/stdout.pipe" >"$dir/stdout" 8<&- 9<&- &
+    $unbuffered head -c "$limit" <"$dir/stdout.pipe" >"$dir/stdout" 8<&- 9<&- &
     readers=$!
-    timeout "$((${seconds%.*} + 60))" $unbuffered head -c "$limit" <"$dir/stderr.pipe" >"$dir/stderr" 8<&- 9<&- &
+    $unbuffered head -c "$limit" <"$dir/stderr.pipe" >"$dir/stderr" 8<&- 9<&- &
     readers="$readers $!"
-    NODEPROOF_JOB=$dir setsid timeout -k 10 "$seconds" $shell -c "$(cat "$dir/script")" \
+    NODEPROOF_JOB=$dir setsid timeout -k 10 "$seconds" $shell -c "$script" \
         <"$dir/stdin" >"$dir/stdout.pipe" 2>"$dir/stderr.pipe" 8<&- 9<&- &
     child=$!
     session=$child
@@ -68,7 +70,7 @@ work() {
         exec 8<&- 9<&-
         export NODEPROOF_JOB="$dir"
         trap 'kill "$nap"; exit' TERM
-        while sleep 3 & nap=$!; wait "$nap" && kill -0 "$session"; do
+        while sleep 5 & nap=$!; wait "$nap" && kill -0 "$session"; do
             # The wrapper itself may have been killed, as when memory runs out.
             if ! kill -0 $$ || occupied during "$session"; then kill "$session"; exit; fi
         done
