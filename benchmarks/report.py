@@ -1,5 +1,6 @@
 """The size of the reports for 512 deep-tested nodes, and how soon the page is usable, beside pytest-html's own."""
 
+import contextlib
 import json
 import shutil
 import statistics
@@ -7,8 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+from measuring import hold
 from playwright.sync_api import Browser, sync_playwright
 
 NODES = 512
@@ -36,6 +39,13 @@ def plain_pytest_html(folder: Path, tests: int) -> Path:
     return folder / "peer"
 
 
+@contextlib.contextmanager
+def chromium() -> Iterator[Browser]:
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+
+
 def seconds_to_use(browser: Browser, report: Path, ready: str) -> float:
     times = []
     for _ in range(5):
@@ -50,7 +60,7 @@ def seconds_to_use(browser: Browser, report: Path, ready: str) -> float:
 
 def main() -> None:
     checks = str(Path(__file__).resolve().parents[1] / "checks")
-    with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "errs.py").write_text(_EVERY_CHECK_ERRS)
         runs = {
@@ -59,16 +69,13 @@ def main() -> None:
         }
         record = json.loads((runs["Healthy"] / "verdicts.json").read_text())
         tests = sum(len(node["checks"]) for node in record["nodes"])
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
         peer = plain_pytest_html(folder, tests)
-        peer_seconds = seconds_to_use(browser, peer / "report.html", "#results-table .collapsible")
-        print(f"| {tests:,} tests | `report.html` | `junit.xml` | Usable after | Of the peer's time |\n{'|---' * 5}|")
-        for name, run in {**runs, "Peer": peer}.items():
-            seconds = peer_seconds if run == peer else seconds_to_use(browser, run / "report.html", "[data-ready]")
-            page, junit = ((run / file).stat().st_size / 1e6 for file in ("report.html", "junit.xml"))
-            print(f"| {name} | {page:.1f} MB | {junit:.1f} MB | {seconds:.2f} s | {seconds / peer_seconds:.2f} |")
-
-
-if __name__ == "__main__":
-    main()
+        with chromium() as browser:
+            peer_seconds = seconds_to_use(browser, peer / "report.html", "#results-table .collapsible")
+            hold(f"pytest-html's page of {tests} empty tests is usable after", peer_seconds, "s")
+            for name, run in runs.items():
+                seconds = seconds_to_use(browser, run / "report.html", "[data-ready]")
+                hold(f"{name}: usable after", seconds, "s", 2)
+                hold("the same / pytest-html", seconds / peer_seconds, "times")
+                hold("report.html", (run / "report.html").stat().st_size / 1e6, "MB", 5)
+                hold("junit.xml", (run / "junit.xml").stat().st_size / 1e6, "MB", 30)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from measuring import BIN, Cost, first_release, hold, measure
+from report import chromium, seconds_to_use
 
 
 def _run(count: int, level: str, folder: Path, env: Mapping[str, str] | None = None) -> tuple[Cost, int]:
@@ -32,9 +33,12 @@ def passive() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (small, _), (large, _) = _run(512, "passive", folder), _run(4096, "passive", folder)
-        page = (folder / "reports/latest/report.html").stat().st_size
+        page = folder / "reports/latest/report.html"
+        with chromium() as browser:
+            size, seconds = page.stat().st_size, seconds_to_use(browser, page, "[data-ready]")
     hold("512 nodes", small.seconds, "s")
     hold("4,096 nodes", large.seconds, "s")
     hold("4,096 / 512", large.seconds / small.seconds, "times", 9.6)
     hold("memory of all processes", large.megabytes / 1024, "GB", 2)
-    hold("the page", page / 1e6, "MB")
+    hold("the page", size / 1e6, "MB")
+    hold("it is usable after", seconds, "s")

@@ -16,6 +16,12 @@ CHECKS = CHECKOUT / "checks"
 CORPUS = CHECKOUT.parent / "shared" / "corpus"
 BIN = Path(sys.executable).parent
 
+ALONE = [
+    *("unshare", "-rmpf" if os.getuid() else "-mpf", "--kill-child", "--mount-proc"),
+    *("sh", "-c", 'mount -t tmpfs none /var/tmp && "$@"; exit', "sh"),
+]
+"""For a load on `local`, which would find this machine busy with other tests' Slurm jobs and locks."""
+
 _NUMBERS = itertools.count()
 
 
@@ -77,9 +83,9 @@ class Operator:
         self.folder = folder
         self.started = []
 
-    def start(self, *arguments, program=("nodeproof", "run"), cwd=None, env=None):
+    def start(self, *arguments, program=("nodeproof", "run"), cwd=None, env=None, enter=()):
         folder = self.folder / f"run-{next(_NUMBERS)}"
-        argv = [BIN / program[0], *program[1:], *arguments, f"--report-dir={folder}"]
+        argv = [*enter, BIN / program[0], *program[1:], *arguments, f"--report-dir={folder}"]
         self.started.append(Run(argv, cwd or self.folder, folder, env))
         return self.started[-1]
 

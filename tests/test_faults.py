@@ -138,14 +138,8 @@ def test_a_full_disk_on_the_runner(bed, operator):
     bed.assert_clean()
 
 
-@pytest.mark.parametrize(
-    ("count", "files", "settings"),
-    [
-        (24, 112, ""),
-        (512, 256, ""),
-        (128, 256, "ConnectionAttempts 2"),
-    ],
-)
+# With a setting that only OpenSSH knows, the link is its client, which takes more files.
+@pytest.mark.parametrize(("count", "files", "settings"), [(128, 120, ""), (32, 136, "ConnectionAttempts 2")])
 def test_few_open_files(operator, count, files, settings):
     check = operator.write(
         "test_site.py", "import nodeproof\njob = nodeproof.probe('sleep 2')\ndef test_job(job): pass"

@@ -2,7 +2,7 @@
 
 import pytest
 from bed.sshd import require
-from running import CHECKOUT
+from running import ALONE, CHECKOUT
 
 pytestmark = pytest.mark.long
 
@@ -40,7 +40,7 @@ def test_this_machine_is_stressed_and_judged_without_accelerator_checks(operator
     require("stress-ng")
     brief = operator.write("site.toml", "[defaults.stress]\nseconds = 3\nmemory = 1\ndisk = 4\n")
 
-    run = operator.run("--nodes=local", "--thresholds", brief, "-k", "reachable or test_stress")
+    run = operator.run("--nodes=local", "--thresholds", brief, "-k", "reachable or test_stress", enter=ALONE)
 
     assert run.nodes["local"]["checks"] == {"reachable": "healthy", "stress": "healthy"}
     assert {metric["name"] for metric in run.nodes["local"]["metrics"]} >= {"stress.cpu", "stress.vm", "stress.hdd"}

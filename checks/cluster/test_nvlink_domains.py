@@ -19,6 +19,7 @@ def racks(nodes: list[Node]) -> dict[str, dict[str, str]]:
         with contextlib.suppress(Untested):
             if (gpus := node.gather(GPUS)).rack:
                 found[gpus.rack][node.name] = gpus.domain or "none"
+        node.forget([GPUS.evidence_key])  # Thousands of nodes' readings would fill the memory.
     return dict(found)
 
 

@@ -1,7 +1,10 @@
 """Starts and stops the nodes."""
 
+import contextlib
 import getpass
+import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -38,10 +41,16 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+# Each xdist worker has its own, below those that the kernel gives to connections. So none is taken before its use.
+_FIRST_PORT = 10_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw21")[2:]) % 22)
+_PORTS = itertools.cycle(random.sample(range(_FIRST_PORT, _FIRST_PORT + 1000), 1000))
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", next(_PORTS)))
+            return probe.getsockname()[1]
 
 
 def wait_until(condition, seconds=60):

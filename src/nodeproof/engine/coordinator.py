@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from nodeproof.engine import retest, roster
 from nodeproof.engine.barriers import Barriers
 from nodeproof.engine.evidence import IDENTITY, Evidence
+from nodeproof.engine.pool import Pool
 from nodeproof.engine.settings import Settings
 from nodeproof.engine.soak import Soak, Turn
 from nodeproof.engine.sources import SavedRun
@@ -58,6 +59,7 @@ class Coordinator:
         self._evidence = evidence
         self._observer = observer
         self._lock = threading.RLock()
+        self._pool = Pool()
         self._seen: dict[str, Identity | str] = {}
         self._plans: dict[int, Plan] = {}
         self._outcomes: dict[str, Outcome] = {}
@@ -85,12 +87,14 @@ class Coordinator:
             for name, found in seen.items():
                 # A resumed run keeps what it knew of a node that does not answer now.
                 known = self._evidence.get(name, IDENTITY) if self._evidence and isinstance(found, str) else None
-                self._seen[name] = identity.parse(known) if known and known.stdout.endswith("end=yes\n") else found
+                found = identity.parse(known) if known and known.stdout.endswith("end=yes\n") else found
+                self._seen[name] = found if isinstance(found, str) else self._pool.identity(found)
             return self._barriers.arrive("roster", share, self._describe)
 
     def planned(self, share: int, plan: Plan) -> Future[bool]:
         """Answers whether to run the tests."""
         with self._lock:
+            plan.tests = list(map(self._pool.test, plan.tests))
             self._plans.setdefault(share, plan)
             return self._barriers.arrive("go", share, self._announce)
 
@@ -192,6 +196,7 @@ class Coordinator:
                 host = self._named.get(outcome.test.node)
                 self.soak.running[outcome.test.id] = limits.apply(host.thresholds, outcome) if host else outcome
             else:
+                outcome = self._pool.outcome(outcome)
                 self._outcomes[outcome.test.id] = outcome
             self._observer.finished(outcome)
             self._failures += not outcome.verdict.accepted

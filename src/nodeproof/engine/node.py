@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, cast
 
 from nodeproof.engine.session import Crash, Hold, Session
@@ -15,16 +16,24 @@ from nodeproof.model.text import one_line
 from nodeproof.thresholds.schema import Thresholds
 
 
+@dataclass
+class Caller:
+    """The check that is running. A runner's nodes share it, since a check of the fleet may call any of them."""
+
+    check: str = ""
+    substitute: Callable[[Tool[Any]], Tool[Any]] | None = None
+    """Gives the tool to use for each that it asks for."""
+
+
 class Node:
     """What docs/writing-checks.md lists is public. The rest serves the engine."""
 
-    def __init__(self, host: Host, session: Session, known: Mapping[str, Any]) -> None:
+    def __init__(self, host: Host, session: Session, known: Mapping[str, Any], caller: Caller) -> None:
         """`known` has the facts that need no command, by the tool's key."""
         self.host = host
         self._session = session
         self._facts = dict(known)
-        self._check = ""
-        self._substitute: Callable[[Tool[Any]], Tool[Any]] | None = None
+        self._caller = caller
         self._runs: Counter[str] = Counter()
 
     def __repr__(self) -> str:
@@ -74,7 +83,7 @@ class Node:
         if not timeout > 0:
             raise ValueError(f"timeout must be above 0, not {timeout}")
         # Keyed by the check and the repetition too, so that a command run twice is run twice, also in a replay.
-        key = f"run:{self._check}:{digest(command)}"
+        key = f"run:{self._caller.check}:{digest(command)}"
         self._runs[key] += 1
         wanted = Command(script=command, timeout=timeout)
         tool = Tool(f"`{one_line(command, 60)}`", lambda _: wanted, undisturbed, key=f"{key}:{self._runs[key]}")
@@ -92,10 +101,6 @@ class Node:
     def allocation(self) -> str:
         """The Slurm job that nodeproof runs in, if any."""
         return self._session.allocation
-
-    def enter(self, check: str, substitute: Callable[[Tool[Any]], Tool[Any]] | None = None) -> None:
-        """Says which check the calls now belong to. `substitute` gives the tool to use for each that it asks for."""
-        self._check, self._substitute = check, substitute
 
     def request(self, tools: Sequence[Tool[Any]]) -> list[Future[Result]]:
         return self._session.request(self.host, tools)
@@ -126,8 +131,8 @@ class Node:
 
     def gather(self, tool: Tool[Facts]) -> Facts:
         """The tool's facts, running it unless it has run. Raises `Untested`."""
-        if self._substitute:
-            tool = self._substitute(tool)
+        if self._caller.substitute:
+            tool = self._caller.substitute(tool)
         key = tool.evidence_key
         if key not in self._facts:
             self._facts[key] = tool.parse(self.request([tool])[0].result())

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
 
 from nodeproof.engine.coordinator import Coordinator
-from nodeproof.engine.node import Node
+from nodeproof.engine.node import Caller, Node
 from nodeproof.engine.saved_files import SavedFiles
 from nodeproof.engine.session import Session
 from nodeproof.engine.settings import Settings
@@ -33,6 +33,7 @@ class Runner:
         """The whole fleet."""
         self.own = settings.targets[share::shares]
         self.context = Context(settings.run_id)
+        self.caller = Caller()
         self._stack = contextlib.ExitStack()
         self._connect = self._stack.enter_context(settings.source.open(self.context, shares))
         self._sessions: dict[str, Session] = {}
@@ -52,7 +53,7 @@ class Runner:
         if name not in self._nodes:
             source = self.settings.source
             known = source.facts(name) if isinstance(source, SavedFiles) else {}
-            self._nodes[name] = Node(self.hosts[name], self._session(self.hosts[name].target), known)
+            self._nodes[name] = Node(self.hosts[name], self._session(self.hosts[name].target), known, self.caller)
         return self._nodes[name]
 
     def begin_cycle(self, turn: Turn) -> None:

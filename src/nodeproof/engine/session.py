@@ -172,6 +172,7 @@ class Session:
     def _serve(self) -> None:
         while work := self._work.get():
             work()
+            del work  # It holds its results, which could not be freed while this thread waits.
         self._transport.close()
 
     def _read(self, commands: list[Command]) -> list[Result]:

@@ -1,11 +1,12 @@
 """Which tests a runner has: one for each of its nodes that a check applies to."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 from msgspec.structs import replace
@@ -27,7 +28,7 @@ _NOBODY = "-"
 """The parameter of a check that applies to no node. pytest would report an empty list of them as a skip."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Check:
     """A collected test, with what it needs."""
 
@@ -124,7 +125,7 @@ class Collection:
             return self._firsts[key]
         if (first := self._firsts[key]) is None:
             return None
-        item.add_marker(first.level.value)
+        item.add_marker(_mark(first.level))
         test = replace(first.test, id=item.nodeid, node=name)
         return dataclasses.replace(first, item=item, test=test, newer=first.built_in and self._runner.predates(test))
 
@@ -144,7 +145,7 @@ class Collection:
         if not self._selected(item, tools):
             self._leave_out(item, tools)
             return None
-        item.add_marker(level.value)
+        item.add_marker(_mark(level))
         test = Test(
             item.nodeid,
             check_name(item),
@@ -168,6 +169,12 @@ class Collection:
     def _applies(self, host: Host, needed: set[str], tools: list[Tool[Any]]) -> bool:
         source = self._runner.settings.source
         return source.holds(host.name, tools) if isinstance(source, SavedFiles) else needed <= host.hardware
+
+
+@functools.cache
+def _mark(level: Level) -> pytest.MarkDecorator:
+    """One serves all items."""
+    return cast(pytest.MarkDecorator, getattr(pytest.mark, level.value))
 
 
 def _level(item: pytest.Item, tools: list[Tool[Any]]) -> Level:

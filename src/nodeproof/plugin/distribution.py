@@ -2,7 +2,6 @@
 
 import pickle
 import threading
-from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -44,19 +43,13 @@ class Distribution:
             return
         if not error:
             self._coordinator.abandon(share)
+            node.ensure_teardown()  # Its memory is then free for the cluster checks and the reports.
             return
         self._coordinator.runner_died(share)
         self._unowned.insert(0, share)
         timer = threading.Timer(_REPLACEMENT_SECONDS, self._give_up, [share])
         timer.daemon = True
         timer.start()
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        done = yield
-        # Their memory is then free for the reports.
-        self._config.pluginmanager.getplugin("dsession").nodemanager.teardown_nodes()
-        return done
 
     def pytest_internalerror(self) -> None:
         self._coordinator.fail("see the traceback above")

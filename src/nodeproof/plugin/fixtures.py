@@ -50,8 +50,8 @@ def enter(item: pytest.Item) -> None:
     subject = node_of(item)
     if subject.host.unreachable:
         raise Untested(subject.host.unreachable, code="node.unreachable")
-    substitute = sampling.substitute(item.config.stash[RUNNER].settings.source, item.get_closest_marker)
-    subject.enter(item.nodeid.partition("::")[2], substitute)
+    runner = item.config.stash[RUNNER]
+    runner.caller.substitute = sampling.substitute(runner.settings.source, item.get_closest_marker)
 
 
 PLAIN: dict[str, Callable[[pytest.Item], object]] = {

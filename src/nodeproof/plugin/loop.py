@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 import pytest
 
@@ -124,9 +124,23 @@ class Loop:
         for futures in started:
             for future in futures:
                 future.result()
-        self._run_all(checks)
+        for (_, passive), alike in groupby(checks, lambda c: (c.item.path, c.level == Level.PASSIVE and not c.tools)):
+            if passive:
+                self._run_node_by_node(list(alike))
+            else:
+                self._run_all(list(alike))
         for name in accepted if checks else ():
             self._coordinator.stage(name, "done")
+
+    def _run_node_by_node(self, checks: list[Check]) -> None:
+        """So that only one node's facts are held at a time."""
+        by_node: dict[str, list[Check]] = defaultdict(list)
+        for check in checks:
+            by_node[check.test.node].append(check)
+        for name, own in by_node.items():
+            self._run_all(own)
+            if name:
+                self._runner.node(name).forget(None)
 
     def _advance(self, track: _Track) -> bool:
         """Start a node's next stage. False if it has none."""

@@ -89,8 +89,7 @@ class Worker:
             return None
         self._coordinator.began(runner.share, check.test)
         of_fleet = "nodes" in getattr(check.item, "fixturenames", ())
-        for accepted in self._config.stash[ACCEPTED] if of_fleet else ():
-            runner.node(accepted).enter(check.item.nodeid.partition("::")[2])
+        runner.caller.check, runner.caller.substitute = check.item.nodeid.partition("::")[2], None
         try:
             try:
                 self._in_test = True
