@@ -56,7 +56,7 @@ def test_simulated_nodes(shell, page):
 
 
 def test_over_ssh(shell, bed, operator, short_loads):
-    bed.add("gpu001", "")
+    bed.add("gpu001", "").write("sys/class/dmi/id/board_asset_tag", "i-0123\n")
     port = bed.add("other", "").port
     bed.start("Host 127.0.0.1\n  User nobody")
     shutil.copy(bed.ssh_config, operator.folder / "cluster.conf")

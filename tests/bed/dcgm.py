@@ -81,8 +81,8 @@ esac
 _DAEMON = r"""
 trap 'rm "$HOME/state/{name}"; kill $!; exit' TERM
 touch "$HOME/state/{name}" a-log-file
-sleep 100000 &
-wait
+# Its child may get the signal first.
+while :; do sleep 100000 & wait; done
 """
 
 HEALTHY = {"body": {"Overall Health": {"value": "Healthy"}}, "header": ["Health Monitor Report"]}

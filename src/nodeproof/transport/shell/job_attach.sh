@@ -13,7 +13,7 @@ sweep() {
 
 # `state` and `room` claim the space that the wrapper will need, in case the disk fills.
 create() {
-    mkdir -m 700 "$1" "$1/scratch" || return
+    mkdir -m 700 "$1" "$1/scratch" || { rmdir "$1"; return 1; }
     if printf %s "$wrapper" >"$1/wrapper" && printf %s "$stdin" >"$1/stdin" &&
         printf %s "${guard:+$setup}$guard" >"$1/guard" && printf %s "${undo:+$setup}$undo" >"$1/undo" &&
         echo "$boot" >"$1/boot" && : >"$1/running" && echo vanished 0 0 0 >"$1/state" &&
