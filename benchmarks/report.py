@@ -1,7 +1,6 @@
 """The size of the reports for 512 deep-tested nodes, and how soon the page is usable, beside pytest-html's own."""
 
 import contextlib
-import json
 import shutil
 import statistics
 import subprocess
@@ -67,12 +66,10 @@ def main() -> None:
             "Healthy": nodeproof(folder, "healthy", checks),
             "Every check errs": nodeproof(folder, "errors", checks, "-p", "errs"),
         }
-        record = json.loads((runs["Healthy"] / "verdicts.json").read_text())
-        tests = sum(len(node["checks"]) for node in record["nodes"])
-        peer = plain_pytest_html(folder, tests)
+        peer = plain_pytest_html(folder, NODES)  # With a row for each check, its page takes minutes to open.
         with chromium() as browser:
             peer_seconds = seconds_to_use(browser, peer / "report.html", "#results-table .collapsible")
-            hold(f"pytest-html's page of {tests} empty tests is usable after", peer_seconds, "s")
+            hold(f"pytest-html's page of {NODES} empty tests is usable after", peer_seconds, "s")
             for name, run in runs.items():
                 seconds = seconds_to_use(browser, run / "report.html", "[data-ready]")
                 hold(f"{name}: usable after", seconds, "s", 2)

@@ -23,6 +23,7 @@ _LINE_SECONDS = 2
 _REMINDER_SECONDS = 120
 """CI systems end a job that prints nothing for long."""
 _PROBLEM_LINES = 30
+_MOST_NAMES = 128
 
 
 class Progress:
@@ -129,12 +130,18 @@ class Progress:
             stages[stage].append(node)
         return dict(sorted(stages.items(), key=lambda pair: (pair[0] == "done", pair[0])))
 
+    def _some(self, names: list[str], width: int) -> str:
+        """Folding thousands of names anew for each line would slow the run."""
+        if len(names) <= _MOST_NAMES or len(names) == len(self._stages):
+            return one_line(fold(names), width)
+        return f"{one_line(fold(names[:_MOST_NAMES]), width)} and {len(names) - _MOST_NAMES} more"
+
     def _draw(self) -> RenderableType:
         table = Table.grid(padding=(0, 2))
         for justify in ("left", "right", "left"):
             table.add_column(justify=justify, no_wrap=True, overflow="ellipsis")
         for stage, names in self._by_stage().items():
-            table.add_row(Text(f"  {stage}"), str(len(names)), Text(one_line(fold(names), 60), "dim"))
+            table.add_row(Text(f"  {stage}"), str(len(names)), Text(self._some(names, 60), "dim"))
         status = self._soak or f"{self._finished} of {self._tests or '?'} tests"
         return Group(Text(f"{self._clock()} {status}", "bold"), table)
 
@@ -142,7 +149,7 @@ class Progress:
         assert self._console
         shown, since = "", time.monotonic()
         while not self._stopped.wait(_LINE_SECONDS):
-            line = "; ".join(f"{stage}: {one_line(fold(names), 80)}" for stage, names in self._by_stage().items())
+            line = "; ".join(f"{stage}: {self._some(names, 80)}" for stage, names in self._by_stage().items())
             if (line != shown and not self._soak) or time.monotonic() - since > _REMINDER_SECONDS:
                 shown, since = line, time.monotonic()
                 self._console.print(f"{self._clock()} {line}")
