@@ -104,7 +104,8 @@ class Progress:
         self._verdicts[node] = verdict
         if self._console and self._wanted and len(self._verdicts) <= _PROBLEM_LINES:
             finding = max(outcome.findings, key=lambda finding: finding.verdict)
-            line = f"{self._clock()} {node}: {finding.check}: {finding.text}"
+            check = "" if finding.code == "node.unreachable" else f"{finding.check}: "
+            line = f"{self._clock()} {node}: {check}{finding.text}"
             self._console.print(
                 line,
                 style=STYLES[verdict],
