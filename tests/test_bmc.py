@@ -69,6 +69,7 @@ def test_real_ipmitool_over_ssh(bed, bmcs, operator):
     assert run.why("sound").count("which has ended") == 2
     untested = {name for name, node in run.nodes.items() if any(gap["check"] == "bmc" for gap in node["untested"])}
     assert untested == {"denied", "full"}
+    assert run.nodes["denied"]["checks"]["bmc"] == "skipped"
     assert set((bed.nodes["full"].home / "asked").read_text().splitlines()) == {
         *("sel time get", "sdr elist", "sel info", "sel elist")
     }

@@ -31,6 +31,8 @@ def test_bmc(bmc: Bmc, thresholds: Thresholds, findings: Findings) -> None:
         raise NotApplicable("it has no BMC")
     for reason in bmc.unread:
         findings.untested(reason)
+    if not bmc.answered:
+        raise NotApplicable("its BMC could not be asked")
     repaired = thresholds.kernel.acknowledged
     since = repaired.replace(tzinfo=repaired.tzinfo or timezone.utc).timestamp() if repaired else 0
     for fault in bmc.faults:

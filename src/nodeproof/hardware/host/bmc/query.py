@@ -93,6 +93,7 @@ class Bmc:
     faults: list[BmcFault] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
     """What could not be read, and why."""
+    answered: bool = False
 
 
 def _command(host: Host) -> Command:
@@ -123,7 +124,7 @@ def parse(result: Result) -> Bmc:
     rest = [fault for fault in logged if not (fault.lasts and (fault.part.component, fault.code) in shown)]
     errors = {(fault.part.component, fault.code) for fault in rest if not fault.lasts}
     live = [fault for fault in live if (fault.part.component, fault.code) not in errors]
-    return Bmc(True, [*live, *rest], _unread(parts, bool(sensors)))
+    return Bmc(True, [*live, *rest], _unread(parts, bool(sensors)), answered=True)
 
 
 def _failure(answer: str) -> str:
