@@ -6,15 +6,17 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from bed import cuda
-from bed.sshd import require, wait_until
+from bed.sshd import SPARE_PORTS, require, wait_until
 
 from nodeproof.hardware.base import Host
 from nodeproof.hardware.collectives.launcher import Launch
 from nodeproof.hardware.collectives.nccl import reports
+from nodeproof.hardware.collectives.nccl.onnode.roll_call import BLOCK
 from nodeproof.hardware.collectives.nccl.ranks import NCCL_LIBRARY, OWN_RANKS
 from nodeproof.hardware.collectives.placement import Place
 from nodeproof.model.command import Result
@@ -138,16 +140,27 @@ def nodes(bed, nccl):
 
 
 def test_two_pairs_and_a_stranger_share_a_port_range(nodes):
-    with socket.socket() as stranger:
-        stranger.bind(("127.0.0.1", 0))
-        stranger.listen()
-        (nodes.nodes["d"].home / "nccl").write_text("slow 0")
-        port, node = stranger.getsockname()[1], host(timeout=20)
+    (nodes.nodes["d"].home / "nccl").write_text("slow 0")
+    with socket.create_server(("127.0.0.1", SPARE_PORTS.start)) as stranger:
         with ThreadPoolExecutor(2) as pool:
-            trials = list(pool.map(lambda pair: job(nodes, pair, node, port), ("ab", "cd")))
+            trials = list(pool.map(lambda pair: job(nodes, pair, port=SPARE_PORTS.start), ("ab", "cd")))
         assert stranger.accept()[0].recv(1) == b"", "nothing is written to another program's port"
 
+    assert [trial.ending for trial in trials] == ["ran", "ran"], [trial.detail for trial in trials]
     assert [[round(rail.value) for rail in trial.rails] for trial in trials] == [[46, 46], [11, 46]]
+
+
+def test_only_the_ports_that_a_job_needs_must_be_free(nodes):
+    def beside_a_program_on(place_in_each_block):
+        with ExitStack() as taken:
+            for port in SPARE_PORTS[place_in_each_block::BLOCK]:
+                taken.enter_context(socket.create_server(("127.0.0.1", port)))
+            return job(nodes, "a", port=SPARE_PORTS.start, in_pair=False)
+
+    assert beside_a_program_on(2).ending == "ran"
+    refused = beside_a_program_on(1)
+    assert refused.ending == "set-up"
+    assert "Address already in use; see what uses them with `ss -tanp`" in refused.detail
 
 
 @pytest.mark.long

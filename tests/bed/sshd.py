@@ -43,7 +43,9 @@ def unavailable(reason):
 
 # Each xdist worker has its own, below those that the kernel gives to connections. So none is taken before its use.
 _FIRST_PORT = 10_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw21")[2:]) % 22)
-_PORTS = itertools.cycle(random.sample(range(_FIRST_PORT, _FIRST_PORT + 1000), 1000))
+_PORTS = itertools.cycle(random.sample(range(_FIRST_PORT, _FIRST_PORT + 900), 900))
+SPARE_PORTS = range(_FIRST_PORT + 900, _FIRST_PORT + 1000)
+"""For a test that needs many in a row."""
 
 
 def free_port():

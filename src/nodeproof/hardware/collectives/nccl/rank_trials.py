@@ -60,7 +60,7 @@ def _without(trial: Trial, absent: Mapping[str, str]) -> Trial:
 def _missed_roll_call(launch: Launch, said: Mapping[str, NodeReport]) -> dict[str, str]:
     leader = launch.nodes[0]
     if said[leader].no_meeting:
-        return {leader: f"{said[leader].no_meeting}; set NCCL_SOCKET_IFNAME in nccl.env to choose another interface"}
+        return {leader: said[leader].no_meeting}
     fix = f"unless one of the two started late, open TCP ports {PORTS[0]} to {PORTS[-1]} between the nodes"
     return {
         node: f"it never joined {leader} ({said[node].no_meeting or 'it came too late'}): {fix}"

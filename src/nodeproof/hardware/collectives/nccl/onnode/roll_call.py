@@ -4,6 +4,7 @@ NCCL alone would wait for ever for a missing rank, and could not say which one i
 ports for NCCL, and later carries the news that a rank has failed.
 """
 
+import errno
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -58,23 +59,27 @@ def _bound(address: str, port: int) -> socket.socket:
     return listener
 
 
-def _listen(address: str, first_port: int, nodes: int) -> Tuple[socket.socket, int]:
+def _listen(address: str, first_port: int, nodes: int, groups: int) -> Tuple[socket.socket, int]:
+    """NCCL needs a port for each of the `groups` of ranks. The rest of the block may be in use."""
     for port in range(first_port, first_port + BLOCK * BLOCKS, BLOCK):
         try:
             with ExitStack() as undo:
                 listener = undo.enter_context(_bound(address, port))
                 listener.listen(nodes)
-                for other in range(port + 1, port + BLOCK):
+                for other in range(port + 1, port + 1 + groups):
                     _bound(address, other).close()
                 undo.pop_all()
                 return listener, port
         except OSError as error:
             refusal = error
-    raise NoMeeting(f"it cannot listen on {address}, ports {first_port} to {port + BLOCK - 1}: {refusal}")
+    fix = "set NCCL_SOCKET_IFNAME in nccl.env to choose another interface"
+    if refusal.errno == errno.EADDRINUSE:
+        fix = "see what uses them with `ss -tanp`, and run again"
+    raise NoMeeting(f"it cannot listen on {address}, ports {first_port} to {port + BLOCK - 1}: {refusal}; {fix}")
 
 
-def lead(address: str, first_port: int, token: str, nodes: int, seconds: float) -> Meeting:
-    (listener, port), until = _listen(address, first_port, nodes), time.monotonic() + seconds
+def lead(address: str, first_port: int, token: str, nodes: int, groups: int, seconds: float) -> Meeting:
+    (listener, port), until = _listen(address, first_port, nodes, groups), time.monotonic() + seconds
     present: Dict[int, socket.socket] = {}
     while len(present) < nodes - 1 and time.monotonic() < until:
         with suppress(OSError, ValueError):

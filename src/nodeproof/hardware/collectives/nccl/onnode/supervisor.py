@@ -184,7 +184,7 @@ def _run(plan: Dict[str, Any], names: List[str]) -> Dict[str, Any]:
         if plan["position"]:
             meeting = attend(*meet, plan["position"], plan["join_seconds"])
         else:
-            meeting = lead(*meet, plan["nodes"], plan["join_seconds"])
+            meeting = lead(*meet, plan["nodes"], plan["gpus"] if plan["rails"] else 1, plan["join_seconds"])
     except Absent as absent:
         return dict(report, absent=[names[position] for position in absent.args])
     except NoMeeting as error:
