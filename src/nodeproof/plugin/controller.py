@@ -195,7 +195,7 @@ class Controller:
                     bug_reports.save(settings, coordinator.hosts, concluded.record, self._files.folder.path, context)
             except OSError as error:
                 coordinator.fail(f"cannot write the reports: {error}")
-            reporting.announce(session, concluded.outcomes)
+            reporting.announce(session, concluded.outcomes, self._settings.gate)
         return concluded.record
 
     def _status(self, mistake: str, record: Record | None) -> Exit:

@@ -7,6 +7,7 @@ from typing import Literal
 import pytest
 from pytest_html.basereport import BaseReport  # type: ignore[import-untyped]
 
+from nodeproof.fleet.gate import Gate
 from nodeproof.model.record import NodeRecord, Outcome
 from nodeproof.model.text import printable
 from nodeproof.model.verdict import Verdict
@@ -24,7 +25,7 @@ class MonitorWarning(pytest.PytestWarning):
     """A node is usable, but something on it is worth watching."""
 
 
-def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
+def announce(session: pytest.Session, outcomes: Sequence[Outcome], gate: Gate) -> None:
     config, page = session.config, session.config.stash[PAGE]
     assert page.reports
     hook, faults = config.hook, page.reports.faults
@@ -32,18 +33,19 @@ def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
     nodes = {node.name: node for node in page.reports.record.nodes}
     # Jenkins's schema allows no properties in a test case, so they are there only in pytest's older JUnit family.
     with_properties = config.getini("junit_family") != "xunit2"
-    room = _JUNIT_ROOM // (1 + sum(not outcome.verdict.accepted for outcome in outcomes))
+    room = _JUNIT_ROOM // (1 + sum(not gate.admits(outcome.verdict) for outcome in outcomes))
     tables = [plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, BaseReport)]
     tell_the_others = config.pluginmanager.subset_hook_caller("pytest_runtest_logreport", tables)
     large = len(outcomes) > _ROWS
     brief = large and not with_properties and _results_are_enough(config)
     rows = 0
     for outcome in outcomes:
-        test_id, text = outcome.test.id, _text(outcome, nodes.get(outcome.test.node), faults)
+        passed = gate.admits(outcome.verdict)
+        test_id, text = outcome.test.id, _text(outcome, nodes.get(outcome.test.node), faults, passed=passed)
         path, _, name = test_id.partition("::")
         location = (path, 0, name)
         shown = text if len(text) <= room else f"{text[:room]}... (the rest is in verdicts.json)"
-        result = _result(outcome, location, shown, with_properties)
+        result = _result(outcome, location, shown, with_properties, passed=passed)
         tell = hook.pytest_runtest_logreport
         rows += result.outcome == "failed"
         if large and (result.outcome != "failed" or rows > _ROWS):
@@ -57,7 +59,7 @@ def announce(session: pytest.Session, outcomes: Sequence[Outcome]) -> None:
             tell(report=_passed(result, "setup"))
         tell(report=result)
         tell(report=_passed(result, "teardown"))
-        if outcome.verdict == Verdict.MONITOR:
+        if passed and outcome.verdict == Verdict.MONITOR:
             message = warnings.WarningMessage(MonitorWarning(text), MonitorWarning, path, 0)
             arguments = {"warning_message": message, "when": "runtest", "nodeid": test_id, "location": None}
             hook.pytest_warning_recorded.call_historic(kwargs=arguments)
@@ -76,15 +78,17 @@ def _results_are_enough(config: pytest.Config) -> bool:
     return config.option.verbose <= 0 and listeners <= {"_pytest", "pytest_html", "xdist"}
 
 
-def _result(outcome: Outcome, location: tuple[str, int, str], text: str, with_properties: bool) -> pytest.TestReport:
+def _result(
+    outcome: Outcome, location: tuple[str, int, str], text: str, with_properties: bool, *, passed: bool
+) -> pytest.TestReport:
     verdict = outcome.verdict
     left_out = outcome.status in ("skipped", "withheld")
     properties: list[tuple[str, object]] = list(outcome.properties)
     if with_properties and not left_out:
         properties += [("node", outcome.test.node), *junit.properties(outcome).items()]
-    sections = [("Findings", text), *outcome.sections] if text and verdict.accepted else outcome.sections
-    result: Literal["passed", "failed", "skipped"] = "passed" if verdict.accepted else "failed"
-    longrepr: str | tuple[str, int, str] | None = None if verdict.accepted else text
+    sections = [("Findings", text), *outcome.sections] if text and passed else outcome.sections
+    result: Literal["passed", "failed", "skipped"] = "passed" if passed else "failed"
+    longrepr: str | tuple[str, int, str] | None = None if passed else text
     if left_out:
         result, longrepr = "skipped", (location[0], 0, f"Skipped: {printable(outcome.reason)}")
     # To pytest, an error is a failure outside the call.
@@ -101,9 +105,9 @@ def _passed(result: pytest.TestReport, when: Literal["setup", "teardown"]) -> py
     )
 
 
-def _text(outcome: Outcome, node: NodeRecord | None, faults: Faults) -> str:
+def _text(outcome: Outcome, node: NodeRecord | None, faults: Faults, *, passed: bool) -> str:
     if not outcome.findings:
         return ""
     ordered = sorted(outcome.findings, key=lambda finding: -finding.verdict.rank)
     described = [faults.describe(node, finding) for finding in ordered]
-    return junit.describe(described, outcome.test.node or "the fleet", None if outcome.verdict.accepted else node)
+    return junit.describe(described, outcome.test.node or "the fleet", None if passed else node)
