@@ -131,6 +131,7 @@ OUTPUTS = {
     "link-totals-high": (link_errors("90000 datalink layer CRC error counter"), "monitor", "GPU 1"),
     "link-once-recovered": (link_errors("1 link recovery failed events counter"), "monitor", "GPU 1"),
     "link-replays": (link_errors("2 nvlink_replay_error_count_total"), "monitor", "GPU 1"),
+    "link-replays-over-a-guess": (link_errors("1500 nvlink_replay_error_count_total"), "monitor", "GPU 1"),
     "link-floods": (link_errors("65000 nvlink_replay_error_count_total"), "replace", "GPU 1"),
     "link-recovers-later": (
         link_errors(OLD_REPLAYS) + link_errors("1 nvlink_recovery_error_count_total"),

@@ -127,6 +127,7 @@ def test_what_load_brings_out(bed, operator, full_library):
     add(bed, full_library, "storm").write("later", "corrected 4000000\n")
     add(bed, full_library, "some-corrected").write("later", "corrected 4000\n")
     add(bed, full_library, "flood").write("later", "field163.4 9000000\n")
+    add(bed, full_library, "replay-flood").write("later", "field161.4 9000000\n")
     # On these drivers 251 to 253 are the slowdown timers, and 269 to 271 are power settings.
     for name, driver, field in (("575", "575.57.08", 253), ("580-65", "580.65.06", 271), ("580-82", "580.82.07", 253)):
         node = add(bed, full_library, f"driver-{name}", "field253.0 0\n")
@@ -142,7 +143,8 @@ def test_what_load_brings_out(bed, operator, full_library):
     assert "power brake held its clocks down for 30 s" in run.why("throttled")
     assert codes(run, "storm") == {"gpu.ecc.storm": "reboot"}
     assert codes(run, "some-corrected") == {"gpu.ecc.corrected": "monitor"}
-    assert codes(run, "flood") == {"nvlink.flood": "replace"}
+    assert codes(run, "flood") == codes(run, "replay-flood") == {"nvlink.flood": "replace"}
+    assert "Volatile correctable ECC errors: 4000000 (before: 0)" in (run.folder / "tickets/storm.md").read_text()
     assert codes(run, "driver-575") == {"gpu.slowdown.hardware": "reboot"}
     assert codes(run, "driver-580-65") == codes(run, "driver-580-82") == {}
     assert failing(run, "busy") == {"load": "inconclusive"}

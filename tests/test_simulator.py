@@ -33,6 +33,12 @@ def undocumented(run):
     return {code for code in codes if not any(fnmatch.fnmatchcase(code, pattern) for pattern in patterns)}
 
 
+def bare(run):
+    """The codes that condemn a node with neither raw lines nor a figure, or with no command to see them again."""
+    condemning = (f for node in run.nodes.values() for f in node["findings"] if f["verdict"] in ("reboot", "replace"))
+    return {f["code"] for f in condemning if not ((f["evidence"] or f["measured"] is not None) and f["reproduce"])}
+
+
 @pytest.mark.parametrize(
     ("instance_type", "shares", "share"), [*((TYPES[0], 4, n) for n in range(4)), *((name, 1, 0) for name in TYPES[1:])]
 )
@@ -47,6 +53,7 @@ def test_each_fault(operator, instance_type, shares, share):
     found = {planted[name].name if name in planted else name: v for name, v in run.verdicts.items() if v != "healthy"}
     assert found == {fault.name: fault.verdict for fault in faults if fault.verdict != "healthy"}
     assert not undocumented(run)
+    assert not bare(run)
     assert operator.rejudge(run).verdicts == run.verdicts
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from records import finding, node, record
 from running import Operator
 
+from nodeproof.fleet.carry_over import still_stands
 from nodeproof.model.part import Part
 from nodeproof.model.record import Cause
 from nodeproof.reports import results
@@ -48,6 +49,17 @@ def test_a_ticket_names_the_machine_and_the_one_part(run):
     assert text.startswith(f"# Replace GPU 3 in sim-0009 (part serial {part['serial']}): ")
     assert all(value and value in text for value in (*stored["machine"].values(), part["pci"], part["uuid"]))
     assert [one["serial"] for one in stored["parts"] if (one["serial"] or one["uuid"]) in text] == [part["serial"]]
+
+
+def test_a_reading_is_shown_and_does_not_outlast_a_reset(operator):
+    nodes = ("--nodes=sim:hgx-h100:4", "--level=passive")
+    first = operator.run(*nodes, "--sim-fault=sim-0002=remap-pending")
+
+    assert "Remapping pending: Yes" in ticket(first, "sim-0002")
+    (stored,) = (one for one in results.read(first.folder).nodes if one.name == "sim-0002")
+    mended = replace(stored, findings=(), checks=dict.fromkeys(stored.checks, "healthy"))
+    assert not still_stands(stored.findings[0], stored.boot_id, mended)
+    assert still_stands(replace(stored.findings[0], transient=False), stored.boot_id, mended)
 
 
 def test_an_infiniband_ticket_names_the_port_and_no_gpu(run):
@@ -104,7 +116,7 @@ def test_every_rejected_node_is_in_a_ticket_and_none_is_called_usable(run):
 @pytest.mark.parametrize("file", ["junit.xml", "junit-nodes.xml"])
 def test_junit_carries_the_facts_of_the_ticket(run, file):
     (suite,) = JUnitXml.fromfile(run.folder / file)
-    for name in ("sim-0002", "sim-0007"):
+    for name in ("sim-0002", "sim-0007", "sim-0008"):
         text = "".join(result.text for case in suite if name in case.name for result in case.result)
         stored = run.nodes[name]
         found = stored["findings"][0]

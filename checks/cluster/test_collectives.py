@@ -292,9 +292,22 @@ def nothing_logged(node: Node, events: Sequence[Event], known: dict[str, Part], 
         part = known.get(event.part.pci, event.part) if event.part else None
         message = f"during the collectives, {event.message}"
         findings.add(
-            event.verdict, message, code=event.code, kind="event", part=part, evidence=event.lines, time=event.time
+            event.verdict,
+            message,
+            code=event.code,
+            kind="event",
+            part=part,
+            evidence=event.lines,
+            time=event.time,
+            reproduce="sudo dmesg -T",
         )
     if crashes := [crash for crash in node.crashes if crash.key.startswith(("nccl:", "nccom:"))]:
         message = f"the node restarted {'once' if len(crashes) == 1 else f'{len(crashes)} times'} in a collective"
         verdict = "monitor" if len(crashes) == 1 else "replace"
-        findings.add(verdict, message, code="collective.restart", evidence=crashes[-1].last_words[-12:])
+        findings.add(
+            verdict,
+            message,
+            code="collective.restart",
+            evidence=crashes[-1].last_words[-12:],
+            reproduce="sudo journalctl -k -b -1",
+        )

@@ -7,6 +7,8 @@ from nodeproof.hardware.host import UPTIME
 # Whatever it answers, it is read when the last load has ended.
 loads_ended = nodeproof.probe(UPTIME.after_load())
 
+_LAST_BOOT = "sudo journalctl -k -b -1"
+
 
 def test_crashes(node: Node, loads_ended: object, findings: Findings) -> None:
     """The node does not restart under load. A load that takes it down is run once more.
@@ -22,7 +24,9 @@ def test_crashes(node: Node, loads_ended: object, findings: Findings) -> None:
         if sum(other.key == crash.key for other in node.crashes) > 1:
             # Not an event: on most like nodes, it is put down to the kernel, the driver or the load.
             message = f"the node restarted under {crash.tool}, and again when it was run once more{unlogged}"
-            findings.add("replace", message, code="node.crashes", evidence=last_words)
+            findings.add("replace", message, code="node.crashes", evidence=last_words, reproduce=_LAST_BOOT)
         else:
             message = f"the node restarted once under {crash.tool}{unlogged}"
-            findings.add("monitor", message, code="node.crashed-once", kind="event", evidence=last_words)
+            findings.add(
+                "monitor", message, code="node.crashed-once", kind="event", evidence=last_words, reproduce=_LAST_BOOT
+            )

@@ -45,7 +45,7 @@ def test_dcgm_health(dcgm: DcgmRun, node: Node, findings: Findings) -> None:
     """DCGM's watches on PCIe, memory, NVLink, InfoROM, heat, power and the driver see nothing during the diagnostic.
     The codes are the diagnostic's, but a warning is never `replace`. An Xid from before it is left to `xid`.
 
-    Thresholds: `nvlink.links`, `nvlink.errors`, `kernel.xid`
+    Thresholds: `nvlink.links`, `nvlink.errors`, `nvlink.crc_rate`, `kernel.xid`
     Run against: reconstructed output, stand-in tools over real SSH, simulation
     """
     if not dcgm.health:

@@ -8,7 +8,7 @@ import pytest
 import nodeproof
 from nodeproof import Findings, Thresholds
 from nodeproof.hardware import duration
-from nodeproof.hardware.nvidia import GPUS, Gpu, Gpus
+from nodeproof.hardware.nvidia import GPUS, Gpu, Gpus, Topic
 
 pytestmark = [pytest.mark.gpu, pytest.mark.examines("gpu")]
 
@@ -51,14 +51,16 @@ def test_gpu_errors_under_load(before: Gpus, after: Gpus, thresholds: Thresholds
         findings.examined(old.part)
         if new is None or new.lost:
             message = old.identify(f"it dropped out {span}: {new.lost if new else 'it is not listed'}")
-            findings.add("reboot", message, code="gpu.lost" if new else "gpu.missing", kind="event", part=old.part)
+            code, said = ("gpu.lost", new.lost) if new else ("gpu.missing", "")
+            findings.add("reboot", message, code=code, kind="event", part=old.part, evidence=said, transient=True)
             continue
         for topic in sorted(new.unread.keys() - old.unread.keys() - {"processes"}):
             message = old.identify(f"its {topic} could no longer be read: {new.unread[topic]}; see the kernel log")
             findings.add("inconclusive", message, code="gpu.unreadable", kind="untested", part=old.part)
-        for verdict, code, change in _changes(old, new):
-            findings.add(verdict, new.identify(f"{span}, {change}"), code=code, kind="event", part=new.part)
-        for what, rise, limits in _rises(old, new, thresholds, seconds):
+        for topic, verdict, code, change in _changes(old, new):
+            message, lines = new.identify(f"{span}, {change}"), new.readings(topic, old)
+            findings.add(verdict, message, code=code, kind="event", part=new.part, evidence=lines, transient=True)
+        for topic, what, rise, limits in _rises(old, new, thresholds, seconds):
             if limit := next((limit for limit in limits if limit.most is not None and rise > limit.most), None):
                 findings.add(
                     limit.verdict,
@@ -66,58 +68,63 @@ def test_gpu_errors_under_load(before: Gpus, after: Gpus, thresholds: Thresholds
                     code=limit.code,
                     kind="event",
                     part=new.part,
+                    evidence=new.readings(topic, old),
+                    transient=True,
                     threshold=limit.threshold,
                     measured=rise,
                     expected=limit.most,
                 )
 
 
-def _changes(old: Gpu, new: Gpu) -> Iterator[tuple[str, str, str]]:
-    flags = {
-        "remap_failure": ("replace", "gpu.memory.remap-failed", "row remapping failed"),
-        "unrepairable": ("replace", "gpu.memory.unrepairable", "its memory was marked unrepairable"),
-        "sram_threshold_exceeded": ("replace", "gpu.sram-threshold", "it passed the SRAM threshold"),
-        "remap_pending": ("reboot", "gpu.memory.repair-pending", "a row was marked for remapping"),
-        "repair_pending": ("reboot", "gpu.memory.repair-pending", "a memory channel or a TPC was marked for repair"),
-        "retirement_pending": ("reboot", "gpu.memory.repair-pending", "a page was marked for retirement"),
+def _changes(old: Gpu, new: Gpu) -> Iterator[tuple[Topic, str, str, str]]:
+    pending = "gpu.memory.repair-pending"
+    flags: dict[str, tuple[Topic, str, str, str]] = {
+        "remap_failure": ("row remapping", "replace", "gpu.memory.remap-failed", "row remapping failed"),
+        "unrepairable": ("row remapping", "replace", "gpu.memory.unrepairable", "its memory was marked unrepairable"),
+        "sram_threshold_exceeded": ("SRAM threshold", "replace", "gpu.sram-threshold", "it passed the SRAM threshold"),
+        "remap_pending": ("row remapping", "reboot", pending, "a row was marked for remapping"),
+        "repair_pending": ("row remapping", "reboot", pending, "a memory channel or a TPC was marked for repair"),
+        "retirement_pending": ("retired pages", "reboot", pending, "a page was marked for retirement"),
     }
     yield from (change for flag, change in flags.items() if getattr(new, flag) and not getattr(old, flag))
     if new.recovery_action not in (old.recovery_action, None, "None"):
         code = "gpu.reset-required" if new.recovery_verdict.condemns else "gpu.recovery-action"
-        yield new.recovery_verdict, code, f"its recovery action became {new.recovery_action}"
+        yield "recovery action", new.recovery_verdict, code, f"its recovery action became {new.recovery_action}"
     if down := [str(link) for link, up in (old.links or {}).items() if up and new.links and not new.links.get(link)]:
-        yield "reboot", "nvlink.down", f"NVLink {', '.join(down)} went down"
+        yield "NVLink state", "reboot", "nvlink.down", f"NVLink {', '.join(down)} went down"
     if old.fabric and old.fabric.joined and new.fabric:
         if not new.fabric.joined:
-            yield "reboot", "fabric.failed", f"it left the fabric: {new.fabric.state}, {new.fabric.status}"
-        yield from ((f.verdict, f.code, f.meaning) for f in new.fabric.faults if f not in old.fabric.faults)
+            left = f"it left the fabric: {new.fabric.state}, {new.fabric.status}"
+            yield "fabric state", "reboot", "fabric.failed", left
+        for fault in new.fabric.faults:
+            if fault not in old.fabric.faults:
+                yield "fabric state", fault.verdict, fault.code, fault.meaning
 
 
-def _rises(old: Gpu, new: Gpu, limits: Thresholds, seconds: float) -> Iterator[tuple[str, int, list[Limit]]]:
-    """For each counter: its name, its rise, and its limits, the worst first."""
+def _rises(old: Gpu, new: Gpu, limits: Thresholds, seconds: float) -> Iterator[tuple[Topic, str, int, list[Limit]]]:
+    """For each counter: its topic, its name, its rise, and its limits, the worst first."""
     gpu, nvlink = limits.gpu, limits.nvlink
     # A volatile count starts again whenever the driver lets go of the GPU, and a lifetime count does not.
     fatal = max(_rise(old.uncorrected, new.uncorrected), _rise(old.lifetime_uncorrected, new.lifetime_uncorrected))
-    yield "uncorrectable ECC errors", fatal, [Limit(0, "reboot", "gpu.ecc.uncorrectable")]
+    yield "ECC", "uncorrectable ECC errors", fatal, [Limit(0, "reboot", "gpu.ecc.uncorrectable")]
     corrected = max(_rise(old.corrected, new.corrected), _rise(old.lifetime_corrected, new.lifetime_corrected))
     storm = Limit(gpu.corrected_storm, "reboot", "gpu.ecc.storm", "gpu.corrected_storm")
     many = Limit(gpu.corrected_errors, "monitor", "gpu.ecc.corrected", "gpu.corrected_errors")
-    yield "corrected ECC errors", corrected, [storm, many]
+    yield "ECC", "corrected ECC errors", corrected, [storm, many]
     rate = new.usual_replays if gpu.pcie_replays is None else gpu.pcie_replays
     replays = Limit(round(rate * seconds / 60), "monitor", "gpu.pcie.replays", "gpu.pcie_replays")
-    yield "PCIe replays", _rise(old.pcie_replays, new.pcie_replays), [replays]
+    yield "PCIe link", "PCIe replays", _rise(old.pcie_replays, new.pcie_replays), [replays]
     flood = Limit(nvlink.crc_rate and round(nvlink.crc_rate * seconds), "replace", "nvlink.flood", "nvlink.crc_rate")
     some = Limit(nvlink.errors, "monitor", "nvlink.errors", "nvlink.errors")
     for found in new.link_counters:
         if not (rise := _rise(old.link_errors.get((found.link, found.counter)), found.errors)):
             continue
-        what = f"NVLink {found.link}'s {found.counter} counter"
-        if found.retries:
-            yield what, rise, [flood, some] if found.crc else [some]
-        elif found.failures:
-            yield what, rise, [Limit(0, "reboot", "nvlink.recovery")]
+        if found.failures:
+            lowest = Limit(0, "reboot", "nvlink.recovery")
         else:
-            yield what, rise, [Limit(0, "monitor", "nvlink.errors")]
+            lowest = some if found.retries else Limit(0, "monitor", "nvlink.errors")
+        what = f"NVLink {found.link}'s {found.counter} counter"
+        yield "NVLink errors", what, rise, [flood, lowest] if found.floods else [lowest]
 
 
 def _rise(old: int | None, new: int | None) -> int:
@@ -141,4 +148,5 @@ def test_gpu_slowdown_under_load(before: Gpus, after: Gpus, findings: Findings) 
             else:
                 continue
             code, verdict = new.slowdown(cause)
-            findings.add(verdict, new.identify(message), code=code, part=new.part)
+            lines = new.readings("slowdown", old)
+            findings.add(verdict, new.identify(message), code=code, part=new.part, evidence=lines, transient=True)

@@ -55,6 +55,7 @@ def test_fabric_state(gpus: Gpus, findings: Findings) -> None:
     for gpu, fabric in fabrics:
         unmanaged = gpus.fabric_manager is False and not gpu.beside_grace
         set_up_wrongly = unmanaged or any(fault.verdict == "inconclusive" for fault in fabric.faults)
+        lines = gpu.readings("fabric state")
         if not fabric.joined:
             broken = (fabric.failed or some_joined) and not set_up_wrongly
             state = f"its fabric state is {fabric.state}, and should be Completed"
@@ -64,10 +65,12 @@ def test_fabric_state(gpus: Gpus, findings: Findings) -> None:
                 gpu.identify(f"{message}; see Fabric Manager's log"),
                 code="fabric.failed" if broken else "fabric.not-joined",
                 part=gpu.part,
+                evidence=lines,
+                transient=True,
             )
         for code, verdict, meaning in fabric.faults if fabric.completed else ():
             if not (verdict.condemns and (set_up_wrongly or fabric.failed)):
-                findings.add(verdict, gpu.identify(meaning), code=code, part=gpu.part)
+                findings.add(verdict, gpu.identify(meaning), code=code, part=gpu.part, evidence=lines, transient=True)
 
 
 def test_nvlink_domain(gpus: Gpus, findings: Findings) -> None:

@@ -38,7 +38,9 @@ def test_gpu_driver(node: Node, gpus: Gpus, findings: Findings) -> None:
             absent = _absent(node, gpus)
             lost = replace(gpu, pci=absent[0]) if len(absent) == 1 and not gpu.pci else gpu
             message = lost.identify(f"the driver lists it but cannot reach it: {gpu.lost}")
-            findings.add("reboot", message, code="gpu.lost", kind="event", part=lost.part)
+            findings.add(
+                "reboot", message, code="gpu.lost", kind="event", part=lost.part, evidence=gpu.lost, transient=True
+            )
         for code, warning in gpu.warnings.items():
             findings.add("monitor", gpu.identify(warning), code=code, kind="event", part=gpu.part)
     if gpus.driver:
@@ -141,7 +143,15 @@ def test_recovery_action(gpus: Gpus, findings: Findings) -> None:
         if (verdict := gpu.recovery_verdict) != Verdict.HEALTHY:
             message = gpu.identify(f"the driver's recovery action is {gpu.recovery_action}, and should be None")
             code = "gpu.reset-required" if verdict.condemns else "gpu.recovery-action"
-            findings.add(verdict, message, code=code, kind="event", part=gpu.part)
+            findings.add(
+                verdict,
+                message,
+                code=code,
+                kind="event",
+                part=gpu.part,
+                evidence=gpu.readings("recovery action"),
+                transient=True,
+            )
 
 
 def test_mig(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:

@@ -5,7 +5,7 @@ import pytest
 import nodeproof
 from nodeproof import Findings, Thresholds
 from nodeproof.hardware import counted
-from nodeproof.hardware.nvidia import GPUS, Gpu, Gpus
+from nodeproof.hardware.nvidia import GPUS, Gpus
 
 pytestmark = [pytest.mark.gpu, pytest.mark.examines("gpu")]
 
@@ -29,7 +29,14 @@ def test_gpu_ecc(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None
             message = gpu.identify(f"{counted(errors, 'uncorrectable ECC error')} {when}")
             verdict = "reboot" if gpu.uncorrected else "monitor"
             findings.add(
-                verdict, message, code="gpu.ecc.uncorrectable", kind="event", part=gpu.part, reproduce=gpu.query("ECC")
+                verdict,
+                message,
+                code="gpu.ecc.uncorrectable",
+                kind="event",
+                part=gpu.part,
+                evidence=gpu.readings("ECC"),
+                transient=True,
+                reproduce=gpu.query("ECC"),
             )
         if most is not None and gpu.corrected and gpu.corrected > most:
             findings.add(
@@ -77,20 +84,10 @@ def test_row_remapping(gpus: Gpus, findings: Findings) -> None:
             code=code,
             kind="event",
             part=gpu.part,
-            # With evidence, an event stands until the next boot. A GPU reset must clear a pending repair.
-            evidence=_flags(gpu) if verdict == "replace" else (),
+            evidence=gpu.readings("row remapping"),
+            transient=verdict != "replace",  # A GPU reset clears a pending repair.
             reproduce=gpu.query("ROW_REMAPPER,ECC"),
         )
-
-
-def _flags(gpu: Gpu) -> list[str]:
-    flags = {
-        "Uncorrectable Error": gpu.remapped_uncorrectable,
-        "Pending": gpu.remap_pending,
-        "Remapping Failure Occurred": gpu.remap_failure,
-        "Unrepairable Memory": gpu.unrepairable,
-    }
-    return [f"{name}: {value}" for name, value in flags.items() if value is not None]
 
 
 def test_retired_pages(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
@@ -110,13 +107,24 @@ def test_retired_pages(gpus: Gpus, thresholds: Thresholds, findings: Findings) -
                 gpu.identify(f"{counted(pages, 'page')} of memory retired, and the limit is {limit}"),
                 code="gpu.memory.worn-out",
                 part=gpu.part,
+                evidence=gpu.readings("retired pages"),
+                reproduce=gpu.query("PAGE_RETIREMENT"),
                 threshold="gpu.retired_pages",
                 measured=pages,
                 expected=limit,
             )
         elif gpu.retirement_pending:
             message = gpu.identify("a bad page of memory stays in use until the next reset")
-            findings.add("reboot", message, code="gpu.memory.repair-pending", kind="event", part=gpu.part)
+            findings.add(
+                "reboot",
+                message,
+                code="gpu.memory.repair-pending",
+                kind="event",
+                part=gpu.part,
+                evidence=gpu.readings("retired pages"),
+                transient=True,
+                reproduce=gpu.query("PAGE_RETIREMENT"),
+            )
 
 
 def test_sram_threshold(gpus: Gpus, findings: Findings) -> None:
@@ -135,6 +143,6 @@ def test_sram_threshold(gpus: Gpus, findings: Findings) -> None:
                 code="gpu.sram-threshold",
                 kind="event",
                 part=gpu.part,
-                evidence=["SRAM Threshold Exceeded: Yes"],
+                evidence=[*gpu.readings("SRAM threshold"), *gpu.readings("ECC")],
                 reproduce=gpu.query("ECC"),
             )

@@ -23,7 +23,15 @@ def test_gpu_slowdown(gpus: Gpus, findings: Findings) -> None:
         if causes := sorted(gpu.slowdowns or ()):
             code, verdict = max(map(gpu.slowdown, causes), key=lambda fault: fault[1])
             message = gpu.identify(f"its clocks are held down by: {', '.join(causes)}")
-            findings.add(verdict, message, code=code, part=gpu.part, reproduce=gpu.query("PERFORMANCE"))
+            findings.add(
+                verdict,
+                message,
+                code=code,
+                part=gpu.part,
+                evidence=gpu.readings("slowdown"),
+                transient=True,
+                reproduce=gpu.query("PERFORMANCE"),
+            )
 
 
 def test_gpu_temperature(gpus: Gpus, thresholds: Thresholds, findings: Findings) -> None:
@@ -130,7 +138,14 @@ def test_gpu_pcie(node: Node, gpus: Gpus, thresholds: Thresholds, findings: Find
         if gpu.on_baseboard and gpu.processes and generation < newest:
             message = gpu.identify(f"its PCIe link runs at generation {generation} of {newest}")
             verdict = "monitor" if generation == newest - 1 else "reboot"
-            findings.add(verdict, message, code="gpu.pcie.generation", part=gpu.part)
+            findings.add(
+                verdict,
+                message,
+                code="gpu.pcie.generation",
+                part=gpu.part,
+                evidence=gpu.readings("PCIe link"),
+                transient=True,
+            )
         rate = gpu.usual_replays if thresholds.gpu.pcie_replays is None else thresholds.gpu.pcie_replays
         if (seen := (gpu.pcie_replays or 0) / minutes) > rate:
             findings.add(
@@ -162,6 +177,8 @@ def _has_its_lanes(gpu: Gpu, siblings: list[Gpu], thresholds: Thresholds, findin
             gpu.identify(f"its PCIe link is x{width}, and should be x{expected}: reseat it, or check its slot"),
             code="gpu.pcie.narrow",
             part=gpu.part,
+            evidence=gpu.readings("PCIe link"),
+            transient=True,
             threshold="gpu.pcie_width",
             measured=width,
             expected=expected,

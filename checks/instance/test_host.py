@@ -47,7 +47,13 @@ def test_memory_size(node: Node, findings: Findings) -> None:
     elif memory < least:
         message = f"{message}; at least {least:.0f} are expected"
         findings.add(
-            "reboot", message, code="memory.missing", threshold="host.memory", measured=memory, expected=host.memory
+            "reboot",
+            message,
+            code="memory.missing",
+            threshold="host.memory",
+            measured=memory,
+            expected=host.memory,
+            reproduce="grep MemTotal /proc/meminfo; sudo dmidecode -t memory",
         )
 
 
@@ -71,7 +77,10 @@ def test_disks(disks: list[FileSystem], thresholds: Thresholds, findings: Findin
         findings.examined(part)
         if disk.stopped or disk.error == "Input/output error":
             message = "it is mounted for writing, but the kernel has stopped it"
-            findings.add("reboot", message, code="disk.stopped", kind="event", part=part)
+            lines = filter(None, (disk.mount, disk.error))
+            findings.add(
+                "reboot", message, code="disk.stopped", kind="event", part=part, evidence=lines, transient=True
+            )
         elif disk.read_only:
             if disk.meant_for_writing:
                 message = "it is read-only, though /etc/fstab does not say so: check it, and mount it for writing"

@@ -43,6 +43,7 @@ class Findings:
         part: Part | None = None,
         component: str = "",
         evidence: Iterable[str] = (),
+        transient: bool = False,
         time: float | None = None,
         threshold: str = "",
         measured: float | None = None,
@@ -54,6 +55,7 @@ class Findings:
 
         `code` says what kind of fault it is, whatever the message says. `kind` says what it rests on. `part` is the
         part at fault, and `component` its name if no more is known. `time` is an event's, in seconds since the epoch.
+        `evidence` is its raw lines. They are taken to stand until a reboot, unless they are a `transient` reading.
         Name the `threshold` and give what was `measured` whenever a count or a limit was missed. A miss that most
         like nodes share is then reported as set-up, and a guessed threshold gives at most `monitor`.
         In a test of the whole fleet, `nodes` names those that the finding concerns, if not all.
@@ -83,6 +85,7 @@ class Findings:
                 time="" if time is None else timestamp(time),
                 message=one_line(str(message), 1000),
                 evidence=tuple(one_line(str(line), 500) for line in lines),
+                transient=bool(transient),
                 threshold=threshold,
                 measured=_plain(measured),
                 expected=_plain(expected),

@@ -31,6 +31,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     message: str
     evidence: tuple[str, ...] = ()
     """The raw lines that show it."""
+    transient: bool = False
+    """Its lines are a reading, which may change with no reboot, as when a GPU is reset."""
     time: str = ""
     """When an event happened, in UTC."""
     threshold: str = ""
@@ -45,7 +47,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     @property
     def logged(self) -> bool:
         """It is on record, such as in the kernel log, and so is no passing state of a node that is still starting."""
-        return bool(self.evidence) and self.verdict != Verdict.INCONCLUSIVE
+        return bool(self.evidence) and not self.transient and self.verdict != Verdict.INCONCLUSIVE
 
     @property
     def text(self) -> str:

@@ -61,7 +61,8 @@ def update(before: Faults, node: NodeRecord, *, whole: bool) -> tuple[Faults, li
             changes.append(Change("cleared", fault.finding))
     for key, (finding, *_) in found.items():
         old = before.get(key)
-        if old is None or (node.boot_id and old.boot_id not in ("", node.boot_id) and finding.evidence):
+        on_record = finding.evidence and not finding.transient
+        if old is None or (node.boot_id and old.boot_id not in ("", node.boot_id) and on_record):
             after[key] = Fault(finding, node.boot_id)
             changes.append(Change("started", finding, finding.evidence))
             continue
@@ -129,4 +130,4 @@ def _likeness(old: Finding, new: Finding) -> int:
 def _has_turned(old: Finding, new: Finding) -> bool:
     """The last line of a mild fault is of another sort, as when a link that was down has come back."""
     last_lines = {re.sub(r"\w*\d\S*|\s", "", "".join(finding.evidence[-1:])) for finding in (old, new)}
-    return bool(old.code and new.threshold) and not new.verdict.condemns and len(last_lines) > 1
+    return bool(old.code and new.threshold) and not (new.verdict.condemns or new.transient) and len(last_lines) > 1

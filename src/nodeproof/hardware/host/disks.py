@@ -61,6 +61,8 @@ class FileSystem:
     space: Space | None
     error: str
     """What was said instead of its space. Empty if it did not answer in time."""
+    mount: str = ""
+    """Its path, type, device and options, from /proc/self/mountinfo."""
 
     @property
     def needed_by_jobs(self) -> bool:
@@ -104,6 +106,7 @@ def parse(result: Result) -> list[FileSystem]:
                 meant_for_writing=refuses and path in writable,
                 space=space,
                 error="" if space else answer.rpartition(": ")[2],
+                mount=line,
             )
         )
     return found

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Protocol
 
-from nodeproof.hardware.nvidia import codes
+from nodeproof.hardware.nvidia import codes, readings
 from nodeproof.hardware.nvidia.fabric import Fabric
 from nodeproof.model.errors import NotApplicable
 from nodeproof.model.finding import Kind
@@ -66,8 +66,9 @@ class LinkErrors(NamedTuple):
         return self.counter in codes.LINK_RETRIES
 
     @property
-    def crc(self) -> bool:
-        return self.counter.endswith("CRC")
+    def floods(self) -> bool:
+        """A high rate of it shows a broken link. Blackwell's counters are of bits and symbols, and rise faster."""
+        return self.counter.endswith("CRC") or self.counter in ("Replay", "Recovery")
 
 
 @dataclass
@@ -173,6 +174,10 @@ class Gpu:
         """The command that shows a section of its report, such as `ECC`."""
         return f"nvidia-smi -q -d {section}" + (f" -i {self.pci}" if self.pci else "")
 
+    def readings(self, topic: Topic, before: "Gpu | None" = None) -> list[str]:
+        """What the driver said on a topic, as a finding's evidence, with what has changed since `before`."""
+        return readings.lines(self, topic, before)
+
     def identify(self, message: str) -> str:
         """A message, followed by the GPU's identifiers."""
         return f"{message} ({self.identifiers})" if self.identifiers else message
@@ -230,7 +235,7 @@ class Gpu:
         return codes.SLOWDOWNS[cause]
 
     def shows(self, topic: Topic) -> bool:
-        readings: dict[Topic, tuple[object, ...]] = {
+        values: dict[Topic, tuple[object, ...]] = {
             "ECC": (self.ecc, self.corrected, self.uncorrected, self.lifetime_uncorrected),
             "SRAM threshold": (self.sram_threshold_exceeded,),
             "row remapping": (self.remap_pending, self.remap_failure, self.repair_pending, self.unrepairable),
@@ -249,7 +254,7 @@ class Gpu:
             "MIG mode": (self.mig,),
             "processes": (self.processes,),
         }
-        return any(reading is not None for reading in readings[topic])
+        return any(value is not None for value in values[topic])
 
     def note_failure(self, topic: Topic, words: str) -> None:
         """One reading may fail for a reason of its own. A GPU that fails on several topics no longer answers."""

@@ -36,5 +36,5 @@ class Nvlink(Struct, frozen=True):
     speed: Annotated[float, figure("GB/s", "Speed of each NVLink, in each direction")] | None = None
     switches: Annotated[int, figure("switches", "NVSwitches on the PCI bus")] | None = None
     errors: Annotated[int, figure("errors", "Most damaged or repeated packets on one counter of a link")] | None = None
-    crc_rate: Annotated[float, figure("errors/s", "CRC errors under load at which a link is broken")] | None = None
+    crc_rate: Annotated[float, figure("errors/s", "CRC errors or replays at which a link is broken")] | None = None
     partitions: Annotated[bool, setting("Whether an NVL72 rack may be split into several NVLink domains")] = False

@@ -14,6 +14,8 @@ from nodeproof.thresholds.schema import Thresholds
 
 _MOST_BER = 1e-12
 """The limit on the effective rate in DCGM 4.6. Earlier releases fail any rate above zero."""
+_LOOK_BACK = 60
+"""Seconds over which the health watch counts. The PCIe test's counts are taken to be over as long."""
 _SMALLEST_BRIDGE = 4
 """NVLinks. A PCIe card that lacks a bridge shows at least this many down."""
 
@@ -140,7 +142,7 @@ def _link_errors(name: str, count: int, limits: Thresholds) -> Fault:
     # A name in words is a total since the driver was loaded. A field's tag is a rise within a minute, or in a test.
     if name.endswith("counter"):
         return _link_total(count, 0 if "recovery" in name else limits.nvlink.errors)
-    if limits.nvlink.errors is not None and count > limits.nvlink.errors:
+    if limits.nvlink.crc_rate is not None and count > limits.nvlink.crc_rate * _LOOK_BACK:
         return errors.LINK_FLOOD
     return errors.LINK_RECOVERY if "recovery_error" in name else errors.LINK_ERRORS
 
