@@ -137,3 +137,41 @@ def test_what_a_state_means(sensor, state, verdict):
     meant = meaning(sensor, state)
 
     assert (meant and meant.verdict.value) == verdict
+
+
+def entry(number, sensor, state, direction="Asserted"):
+    return f"{number:4x} | 03/04/2026 | 04:00:{number % 60:02} | {sensor} | {state} | {direction}\n"
+
+
+BOOT = entry(0xA1B2, "System Boot Initiated #0x01", "Initiated by power up")
+SOUND_SENSORS = "Fan1             | 30h | ok  | 29.1 | 5040 RPM\nFan2             | 31h | ok  | 29.2 | 5160 RPM\n"
+PASTED = {
+    "an error, and the boot that it caused": (
+        entry(0xA1B1, "Memory DIMM_A1", "Uncorrectable ECC") + BOOT,
+        {"host.error.uncorrected": "inconclusive"},
+    ),
+    "a fault that has ended": (
+        entry(1, "Power Supply PS1", "Failure detected")
+        + entry(2, "Power Supply PS1", "Failure detected", "Deasserted"),
+        {},
+    ),
+    "an error that has no rule": (
+        entry(1, "System Firmware Error #0x11", "No usable memory"),
+        {"bmc.warning": "monitor"},
+    ),
+    "an entry that is cut off": (
+        BOOT + entry(2, "Memory DIMM_A1", "Uncorrectable ECC")[:-12],
+        {"bmc.warning": "monitor"},
+    ),
+    "sound sensors": (SOUND_SENSORS + BOOT, {}),
+    "a fan that has stopped": (f"{SOUND_SENSORS}Fan3             | 32h | lcr | 29.3 | 0 RPM\n", {"bmc.fan": "reboot"}),
+}
+
+
+@pytest.mark.parametrize("case", PASTED)
+def test_explain_reads_ipmitool(operator, case):
+    text, expected = PASTED[case]
+
+    (node,) = operator.explain(operator.write("bmc.txt", text)).values()
+
+    assert {f["code"]: f["verdict"] for f in node["findings"] if f["verdict"] != "healthy"} == expected

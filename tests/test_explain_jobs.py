@@ -111,6 +111,27 @@ JOBS = {
         "job.node-failure",
         "could not end",
     ),
+    "a node short of a GPU, in Slurm's log": (
+        "Mar  4 04:00:00 head1 slurmctld[8]: error: Setting node gpu002 state to INVAL with reason:gres/gpu count "
+        f"reported lower than configured (7 < 8)\n{BOTH}",
+        "gpu002",
+        "job.node-failure",
+        "fewer GPUs",
+    ),
+    "the same from scontrol": (
+        "NodeName=gpu002 Arch=x86_64\n   State=IDLE+DRAIN\n   Reason=Low RealMemory [slurm@2026-03-04T04:00:00]\n",
+        None,
+        "job.node-failure",
+        "--nodes 'gpu002'",
+    ),
+    "an Xid from the device plugin": ("XidCriticalError: Xid=79 on Device=GPU-1\n", None, "xid.79", "Xid 79"),
+    "a traceback's last line": (
+        'Traceback (most recent call last):\n  File "train.py", line 1\nRuntimeError: the router is stuck\n',
+        None,
+        "job.error",
+        "(RuntimeError: the router is stuck)",
+    ),
+    "a worker that died": ("ERROR Worker proc Worker-1 died unexpectedly\n", None, "job.ended", "Test the job's nodes"),
     "Slurm's memory limit": (
         "slurmstepd: error: StepId=4.0 exceeded memory limit (9 > 8), being killed\n",
         None,
@@ -136,6 +157,18 @@ def test_the_first_failure_is_told_from_those_that_followed(case, tmp_path):
 
     assert (found.name, [fault.code for fault in found.job_faults]) == (node or str(path), [code])
     assert words in found.job_faults[0].message
+
+
+def test_an_xid_that_another_program_reports(operator):
+    gauges = (f'DCGM_FI_DEV_XID_ERRORS{{gpu="0",Hostname="gpu00{n}"}} {xid}\n' for n, xid in enumerate((0, 48, 119)))
+    plugin = operator.write("plugin.log", "XidCriticalError: Xid=79 on Device=GPU-1; marking device as unhealthy.\n")
+    site = operator.write("site.toml", '[defaults.kernel.xid]\n79 = "replace"\n')
+
+    exported = operator.explain(operator.write("metrics", "".join(gauges)))
+
+    assert verdicts(exported) == {"gpu001": "inconclusive", "gpu002": "inconclusive"}
+    assert list(verdicts(operator.explain(plugin)).values()) == ["reboot"]
+    assert list(verdicts(operator.explain(plugin, f"--thresholds={site}")).values()) == ["replace"]
 
 
 def test_one_node_is_named_among_512_ranks(operator):

@@ -63,6 +63,7 @@ CASES = [
     ([f"{AMD} 2 new uncorrectable hardware errors detected in umc block"], "accelerator.uncorrectable inconclusive"),
     ([f"{AMD} 3 correctable hardware errors detected in umc block"], "accelerator.recovered monitor"),
     ([f"{AMD} 0 uncorrectable hardware errors detected in total in umc block"], ""),
+    ([f"{AMD} [mmhub0] retry page fault (src_id:0 ring:0 vmid:3 pasid:7)"], "accelerator.page-fault monitor"),
     ([f"{AMD} GPU reset(2) failed"], "accelerator.failed inconclusive"),
     (["habanalabs 0000:19:00.0: Device heartbeat failed!"], "accelerator.failed inconclusive"),
     (["newchip 0000:19:00.0: uncorrectable ECC error in bank 3"], "accelerator.uncorrectable inconclusive"),

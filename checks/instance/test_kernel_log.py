@@ -102,6 +102,7 @@ def test_other_device_errors(kernel_log: KernelLog, thresholds: Thresholds, find
     Codes:
         accelerator.uncorrectable (inconclusive): It logged an uncorrectable error. Run its maker's diagnostic.
         accelerator.failed (inconclusive): It failed, or could not be reset. Run its maker's diagnostic.
+        accelerator.page-fault (monitor): A job used a bad address on it. If that happens on one device only, test it.
         accelerator.recovered (monitor): It corrected an error, or was reset.
         accelerator.unknown-error (monitor): Its driver logged another error. Read the quoted line.
         nic.unknown-error (monitor): A network card's driver logged an error. Read the quoted line.

@@ -19,13 +19,14 @@ devices = nodeproof.probe(LSPCI)
 TEST_IT = "test the node with `nodeproof run --nodes NODE`"
 
 
-def test_job_log(job_faults: list[JobFault], findings: Findings) -> None:
+def test_job_log(job_faults: list[JobFault], thresholds: Thresholds, findings: Findings) -> None:
     """No node's hardware made the job fail. Only the first failure counts, not those that followed it.
 
+    Thresholds: `kernel.xid`
     Run against: reconstructed output
     Codes:
         job.nvlink-error (reboot): CUDA reported an uncorrectable NVLink error.
-        job.node-failure (inconclusive): Slurm says that the node failed. Test it.
+        job.node-failure (inconclusive): Slurm says that the node failed, or lacks GPUs or memory. Test it.
         job.gpu-error (inconclusive): A GPU failed in a way that hardware, the driver or the job can cause. Test it.
         job.gpu-setup (inconclusive): The job could not use the node's GPUs, driver or NVLink fabric. Test it.
         job.network-error (inconclusive): A transfer failed. Test both ends together.
@@ -39,7 +40,7 @@ def test_job_log(job_faults: list[JobFault], findings: Findings) -> None:
     """
     for fault in job_faults:
         findings.add(
-            fault.verdict,
+            thresholds.kernel.xid.get(fault.code.removeprefix("xid."), fault.verdict),
             fault.message,
             code=fault.code,
             kind="event",

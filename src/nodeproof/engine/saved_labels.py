@@ -45,8 +45,8 @@ _HOST_PREFIXES = [
     # pdsh, clush and grep -H. NCCL's own lines start with host:pid, and nccl-tests' failures with the host.
     re.compile(rf"({_NAMES})(?::(?: (?!Test \w+ failure)|$|(?=[\[A-Z])))"),
     re.compile(r"\[pod/([\w.-]+)/[\w.-]+\] ?"),
-    # GNU parallel --tag, and Docker Compose.
-    re.compile(rf"({_NAME})(?:\t| +\| (?![A-Z]+!? [|=]))"),
+    # GNU parallel --tag, and Docker Compose. Ansible's results and ipmitool's rows start alike.
+    re.compile(rf"({_NAME})(?:\t| +\| (?!(?:[A-Z]+!?|[0-9A-F]{{2}}h|[\d/]{{8,10}}) [|=]))"),
     re.compile(rf"\[({_NAME})\]:? "),
 ]
 _TASK_PREFIX = re.compile(r" {0,6}(\d{1,6}):(?: |$)|\[[\w.@-]{1,100},(\d{1,6})\](?:\[[\w.:-]+\])?<std\w{3,4}>: ?")

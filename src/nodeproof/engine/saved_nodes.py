@@ -28,7 +28,7 @@ MOST_FILES = 50_000
 _UNKNOWN = Verdict.INCONCLUSIVE
 _NO_FAULT = "the job's log shows no fault of the hardware, but it is no test of it"
 _NOT_KNOWN = "the file is empty, or is not output that nodeproof can judge"
-_TITLES = {"nvml": "nvidia-smi", "fabric-manager-log": "Fabric Manager's log"}
+_TITLES = {"nvml": "nvidia-smi", "bmc": "ipmitool", "fabric-manager-log": "Fabric Manager's log"}
 _NOT_A_HOST = re.compile(r"(?i)(?:local|global|task|worker|attempt|job|slurm|logs?|std\w+|node_?rank|train|out)\W?\d")
 
 

@@ -35,8 +35,12 @@ _RULES = Rules(
             r"(?:correctable|deferred) hardware errors|GPU reset begin",
             Kind("accelerator.recovered", Verdict.MONITOR, "an error that was corrected, or a reset"),
         ),
-        # A job's own bad address, and firmware for displays that a server does not have.
-        (r"page fault|PROTECTION_FAULT|_(?:ERROR|FAULTS): 0x|[Cc]annot find any crtc|Direct firmware load", None),
+        (
+            r"page fault|PROTECTION_FAULT",
+            Kind("accelerator.page-fault", Verdict.MONITOR, "a page fault, which is usually a job's own bad address"),
+        ),
+        # The details of a page fault, and firmware for displays that a server does not have.
+        (r"_(?:ERROR|FAULTS): 0x|[Cc]annot find any crtc|Direct firmware load", None),
     ],
 )
 

@@ -38,6 +38,10 @@ _FIXES = {
     ERRORS[9]: ("driver.not-loaded", "the NVIDIA driver is not loaded: modprobe nvidia"),
     ERRORS[12]: ("driver.not-loaded", "libnvidia-ml.so.1 was not found: install the NVIDIA driver"),
     ERRORS[17]: ("driver.denied", "the operating system blocks access to the GPUs: run outside any device cgroup"),
+    UNKNOWN_ERROR: (
+        "driver.not-loaded",
+        "NVML could not start: see the kernel log, or restart a container that ran it",
+    ),
     ERRORS[18]: ("driver.mismatch", "the NVIDIA driver and its library differ in version: reload the driver"),
 }
 CORRUPT_INFOROM = {"gpu.inforom": "its InfoROM is corrupt"}

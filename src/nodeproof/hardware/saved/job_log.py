@@ -3,12 +3,24 @@
 import re
 from dataclasses import dataclass, field
 
-from nodeproof.hardware.saved.job_signs import NODE_FAILURE, UNKILLABLE, WORDS, Sign, sign_of, tells_of_an_error
+from nodeproof.hardware.kernel.codes import UNKNOWN, XIDS
+from nodeproof.hardware.saved.job_signs import (
+    NODE_FAILURE,
+    SHORT_OF_PARTS,
+    UNKILLABLE,
+    WORDS,
+    Sign,
+    sign_of,
+    tells_of_an_error,
+)
+from nodeproof.model.verdict import Verdict
 from nodeproof.model.words import Words
 
 _MOST_FAILURES, _MOST_ERRORS, _LONGEST = 50_000, 12, 2000
 _WORDS = Words(WORDS)
-_PLACES = Words([" nranks ", "NCCL INFO Bootstrap", "NCCL INFO NET/", "host", "Host", "HOST", "NODENAME", "unning on"])
+_PLACES = Words(
+    [" nranks ", "NCCL INFO Bootstrap", "NCCL INFO NET/", "host", "Host", "HOST", "NODENAME", "NodeName=", "unning on"]
+)
 _JOB_WORDS = Words(["NCCL ", "[rank", "srun: ", "slurmstepd", "torch", " loss", "Traceback", "deepspeed"])
 
 _HOST = r"[A-Za-z0-9][\w.-]{0,100}"
@@ -19,13 +31,18 @@ _RANK = re.compile(r"\[rank ?(\d{1,6})\]|\bRank (\d{1,6})\]")
 _LABEL = re.compile(r" *(\d{1,6}): ")
 _RAY = re.compile(r"\bpid=\d+, ip=([\d.]{7,15})")
 _SAYS_HOST = re.compile(
-    rf"(?:\b(?i:host(?:name)?|SLURMD_NODENAME) *[=:] *|[Rr]unning on (?:(?:host|node):? )?)({_HOST})"
+    rf"(?:\b(?i:host(?:name)?|SLURMD_NODENAME|NodeName) *[=:] *|[Rr]unning on (?:(?:host|node):? )?)({_HOST})"
 )
 _MEGATRON = re.compile(rf"Rank \d+, node ({_HOST}), device \d")
 _SAYS_RANK = re.compile(r"(?<![\w-])(?<!local )(?i:(?:global_)?rank)[ =:]{1,9}(\d{1,6})\b")
 _TASKS = re.compile(rf"srun: error: ({_HOST}): tasks? ([\d,-]{{1,200}}):")
 _STEP = re.compile(rf"\*\*\* (?:STEP|JOB) \S+ ON ({_HOST}) CANCELLED")
-_FAILED_NODE = re.compile(rf"(?:Node failure on|on failed node|Nodes?|TERMINATED ON) ({_HOST}(?:\[[\d,-]{{1,200}}\])?)")
+_FAILED_NODE = re.compile(
+    rf"(?:Node failure on|on failed node|Setting node|Nodes?|TERMINATED ON) ({_HOST}(?:\[[\d,-]{{1,200}}\])?)"
+)
+# NVIDIA's device plugin for Kubernetes, and the gauge of dcgm-exporter.
+_XID = re.compile(r"XidCriticalError: Xid=(\d{1,4})\b|DCGM_FI_DEV_XID_ERRORS\{.*\} ([1-9]\d{0,3})\b")
+_EXPORTER_HOST = re.compile(rf'\bHostname="({_HOST})"')
 _MPI = re.compile(rf"process rank (\d{{1,6}}) with PID \d+ on node ({_HOST})")
 _ELASTIC = re.compile(rf"host +: ({_HOST})\n.{{0,60}}?rank +: (\d{{1,6}}) \(local_rank")
 _PEER = re.compile(r"(?:peer|[Cc]onnect to) ([\w.-]{1,100})<\d")
@@ -82,7 +99,7 @@ class JobLog:
             self._note_places(text)
         for whole in _WORDS.lines_in(text):
             line = whole[:_LONGEST]
-            sign = _neuron_sign(line) or sign_of(line)
+            sign = _xid_sign(line) or _neuron_sign(line) or sign_of(line)
             if sign and (sign.cause == "hardware" or not hardware_only):
                 self._add(sign, line)
             elif not hardware_only and len(self.errors) < _MOST_ERRORS and tells_of_an_error(line):
@@ -100,9 +117,9 @@ class JobLog:
         if nccl := _NCCL.search(line):
             failure.host, failure.gpu = failure.host or nccl[1], int(nccl[2])
             self._place(nccl[1], failure.rank, failure.task)
-        elif said := _RAY.search(line) or _MEGATRON.search(line):
+        elif said := _RAY.search(line) or _MEGATRON.search(line) or _EXPORTER_HOST.search(line):
             failure.host = said[1]
-        if sign in (NODE_FAILURE, UNKILLABLE) and (node := _FAILED_NODE.search(line)):
+        if sign in (NODE_FAILURE, UNKILLABLE, SHORT_OF_PARTS) and (node := _FAILED_NODE.search(line)):
             failure.host, failure.task = node[1].rstrip("."), None
         else:
             self._note_launcher(line)
@@ -114,7 +131,9 @@ class JobLog:
             self.hosts[failure.host] = None
         self.recognised = True
         if len(self.failures) < _MOST_FAILURES or sign.cause == "hardware":
-            self.failures.setdefault((sign, failure.host, failure.rank, failure.task, failure.peer), failure)
+            first = self.failures.setdefault((sign, failure.host, failure.rank, failure.task, failure.peer), failure)
+            if "Traceback (" in first.line:  # Its last line says more.
+                first.line = line
 
     def _note_places(self, text: str) -> None:
         for host, rank in _ELASTIC.findall(text) if "(local_rank" in text else ():
@@ -156,6 +175,17 @@ class JobLog:
 
 def _is_a_name(word: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z][\w.-]*\d[\w.-]*", word)) and not re.match(r"(?i:cuda|python)|GPU", word)
+
+
+def _xid_sign(line: str) -> Sign | None:
+    if not (match := _XID.search(line)):
+        return None
+    number = int(match[1] or match[2])
+    known = XIDS.get(number, UNKNOWN)
+    # The gauge keeps an Xid after the GPU's reset.
+    verdict = known.verdict if match[1] else min(known.verdict, Verdict.INCONCLUSIVE)
+    message = f"a GPU has had Xid {number} ({known.meaning})"
+    return Sign(f"xid.{number}", "hardware" if verdict.condemns else "node", message, verdict)
 
 
 def _neuron_sign(line: str) -> Sign | None:

@@ -34,6 +34,7 @@ TIMEOUT = Sign("job.timeout", "follows", "a collective timed out")
 ENDED = Sign("job.ended", "follows", "a process was ended, or lost its peers")
 FLUSHED = Sign("job.network-error", "network", "transfers were dropped after an earlier network error")
 STOPPED = Sign("job.stopped", "job", "the scheduler or a person ended the job")
+SHORT_OF_PARTS = Sign("job.node-failure", "node", "Slurm finds fewer GPUs or less memory than the node should have")
 EXCEPTION = Sign("job.own-error", "job", "the job's code raised an error")
 UNCLEAR = Sign("job.error", "unclear", "an error that does not show its cause")
 
@@ -56,6 +57,7 @@ _SIGNS = [
         Sign("gpu.reset-required", "hardware", "a GPU asks to be reset", Verdict.REBOOT),
     ),
     (r"Node failure on |Killing [^:]{1,80} on failed node|Nodes? \S+ not responding", NODE_FAILURE),
+    (r"gres/\w+ count (?:reported lower than configured|too low)|Low RealMemory", SHORT_OF_PARTS),
     (r"STEPD TERMINATED ON \S+ AT \S+ DUE TO JOB NOT ENDING", UNKILLABLE),
     (
         r"out of memory|OutOfMemoryError|OUT_OF_MEMORY|oom[-_]kill|Out Of Memory|CUBLAS_STATUS_ALLOC_FAILED"
@@ -121,14 +123,14 @@ _SIGNS = [
         r"Watchdog caught collective operation timeout|[Tt]imeout at NCCL work|watchdog got stuck|Heartbeat monitor"
         r" timed out|Timed out (?:waiting|after|initializing)|[Ss]ocket [Tt]imeout|wait timeout after"
         r"|failed to pass monitoredBarrier|RendezvousTimeoutError|[Oo]peration timed out after"
-        r"|timed out in blocking wait",
+        r"|timed out in blocking wait|DeepEP (?:error: )?timeout",
         TIMEOUT,
     ),
     (
         r"remote process exit|ncclRemoteError|Connection (?:reset|closed) by|Broken pipe|ChildFailedError"
         r"|NCCL communicator was aborted|closing signal SIG|SignalException|Received \S+ death signal"
         r"|Some NCCL operations have failed|we are taking the entire process down|dump signal|Rendezvous\w+Error"
-        r"|failure detected by watchdog"
+        r"|failure detected by watchdog|died unexpectedly|died, exit code|worker died or was killed|SIGABRT received"
         r"|[Ff]ailed to recv, got 0 bytes|srun: error: \S+: tasks? \d|\*\*\* (?:STEP|JOB) \S+ ON \S+ CANCELLED"
         r"|failed \(exitcode: |mpirun (?:noticed|detected) that|ORTE has lost communication|DistNetworkError",
         ENDED,
@@ -152,7 +154,7 @@ WORDS = (
     *("rror", "RROR", "ail", "AIL", "xception", "imeout", "imed out", "Traceback", "CANCELLED", "NCCL WARN", "ssert"),
     *("f memory", "f Memory", "oom", "OOM", "bad_alloc", "GPU is lost", "fallen off", "GPU requires", "signal"),
     *("egmentation", "SIG", "EXHAUSTED", "_STATUS_", "nterrupt", "not responding", "Connection ", "mpirun ", "No "),
-    "STEPD TERMINATED",
+    *("STEPD TERMINATED", " died", "count reported", "count too low", "RealMemory"),
     *("ncorrect", "FATAL", "atal", "CRITICAL", "ritical", "Abort", "Killed", "core dumped", "ismatch", "Can't "),
     *("memory limit", "quota", "stuck", "ORTE", "retry count", "access fault", "Broken pipe", "Unable", "not found"),
     *("abort state", "collectives status", "NRT_EXEC", "lost", "denied", "refused", "UNREACHABLE", "anic", "ssh:"),

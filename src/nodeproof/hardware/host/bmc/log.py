@@ -13,7 +13,7 @@ _FIRMWARE_SECONDS = 900
 """How long before the kernel a machine's firmware may have started."""
 _SLACK = 120
 """The log is read after the clock, and may grow meanwhile."""
-_BOOTS = ("System Boot Initiated", "OS Boot")
+BOOTS = ("System Boot Initiated", "OS Boot")
 # Release 1.8.18 has the first. From 1.8.19 it is the locale's, and a clock that was never set has the last two.
 _FORMATS = ("%m/%d/%Y %H:%M:%S", "%m/%d/%y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "S+ %y/%j %H:%M:%S", "S+ %H:%M:%S")
 
@@ -99,7 +99,7 @@ def _of_this_boot(log: list[Entry], now: float | None, uptime: float) -> Iterato
     ages = [_age(entry, now) for entry in log]
     dated = [(at, age) for at, age in enumerate(ages) if age is not None]
     last_old = max((at for at, age in dated if age > uptime + _FIRMWARE_SECONDS), default=-1)
-    last_boot = max((at for at, entry in enumerate(log) if entry.type in _BOOTS and entry.asserted), default=-1)
+    last_boot = max((at for at, entry in enumerate(log) if entry.type in BOOTS and entry.asserted), default=-1)
     latest: float | None = None
     for at, (entry, age) in enumerate(zip(log, ages, strict=True)):
         early = bool((meant := entry.meaning) and meant.before_kernel) or not entry.asserted

@@ -1,6 +1,7 @@
 """Asks the node's own BMC for its clock, its event log and its sensors. The log is never cleared."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -66,7 +67,10 @@ _ENTITIES = {
     "10": "Power Supply",
     "19": "Power Unit",
 }
-_SENSOR = re.compile(r"^(.*?) *\| [0-9A-F]{2}h \| (\w+) *\| *(\d+)\.\d+ *\| ?(.*)$", re.MULTILINE)
+_SENSOR = re.compile(r"^([^|\n]{0,64}?) {0,64}\| [0-9A-F]{2}h \| (\w+) *\| *(\d+)\.\d+ *\| ?(.*)$", re.MULTILINE)
+_TROUBLED_ROW = re.compile(
+    r"^(?=.*(?i:error|fail|fault|\bECC\b)) {0,8}[0-9a-f]{1,4} \|[^|\n]*\|[^|\n]*\|([^|\n]*).*", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,8 @@ def _command(host: Host) -> Command:
 
 
 def parse(result: Result) -> Bmc:
+    if result.excerpt:
+        return Bmc(True, [*_live(result.stdout), *_pasted_log(result.stdout)], answered=True)
     parts = sections(completed(result).stdout)
     if "end" not in parts or "signs" not in parts:
         raise unreadable("the read of the BMC", result)
@@ -195,4 +201,35 @@ def _logged(parts: dict[str, str], uptime: float, node_time: int, sound: set[str
     return faults
 
 
-BMC = Tool("bmc", _command, parse)
+def _pasted_log(text: str) -> Iterator[BmcFault]:
+    """It may go back years, and shows neither the boot nor the repairs since. So no entry condemns the node."""
+    entries = [entry for entry in log.entries(text) if entry.type not in log.BOOTS]
+    for episode in log.episodes(entries, None, 0):
+        first, meant = episode.entries[0], episode.meaning
+        yield BmcFault(
+            _part(first.type, first.name, meant),
+            meant.code,
+            min(meant.verdict, Verdict.INCONCLUSIVE),
+            first.state or "an error",
+            f"unless that was mended since, {meant.advice}",
+            [entry.line for entry in episode.entries],
+            logged=True,
+            lasts=meant.lasts,
+            ended=episode.ended,
+            time=episode.entries[-1].stamp,
+        )
+    known = {entry.line for entry in entries if entry.meaning or not entry.asserted}
+    others: dict[str, list[str]] = defaultdict(list)
+    for row in _TROUBLED_ROW.finditer(text):
+        if row[0].strip() not in known:
+            others[row[1].strip()].append(row[0].strip())
+    for sensor, lines in list(others.items())[-100:]:
+        yield BmcFault(Part(sensor), "bmc.warning", Verdict.MONITOR, "an error in its log", "read the entry", lines)
+
+
+def _recognise(text: str) -> bool:
+    return bool(_SENSOR.search(text) or log.entries(text))
+
+
+_SIGNS = ("| Asserted", "| Deasserted", *(f"h | {status}" for status in ("ok ", "ns ", *_THRESHOLDS)))
+BMC = Tool("bmc", _command, parse, recognise=_recognise, signs=_SIGNS)
