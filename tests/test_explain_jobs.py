@@ -1,5 +1,7 @@
 """From a dead job's logs to the node at fault, and the other output that only `explain` reads."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -219,6 +221,12 @@ OUTPUTS = {
     "reset in a CSV": ("index, temperature.gpu\n0, 33\n1, [GPU requires reset]\n", "reboot", "gpu.lost"),
     "burn cut off": (burn("0 - 0", ""), "inconclusive", "gpu-burn.incomplete"),
     "burn that did no work": (burn("0 - 0", speed=0), "inconclusive", "gpu-burn.incomplete"),
+    "burn that never reported": (
+        "Initialized device 0 with 7866 MB of memory\nBurning for 10 seconds.\ndone\n\nTested 1 GPUs:\n\tGPU 0: OK\n",
+        "inconclusive",
+        "gpu-burn.incomplete",
+    ),
+    "a hot GPU in a burn": (re.sub(r"temps: \d+", "temps: 98", burn("0 - 0")), "monitor", "gpu.hot"),
     "burn wrong before its end": (burn("0 - 48  (WARNING!)", ""), "replace", "gpu.wrong-result"),
     "dead worker called OK": (burn("0 - -5337  (DIED!)"), "inconclusive", "gpu-burn.died"),
     "idle GPU's link": (pci("2.5GT/s (downgraded), Width x16"), "healthy", None),

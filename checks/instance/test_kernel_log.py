@@ -54,6 +54,8 @@ def test_machine_checks(kernel_log: KernelLog, thresholds: Thresholds, findings:
     Codes:
         host.error.uncorrected (reboot): A processor or a memory module had an error that was not corrected.
         host.error.corrected (monitor): It had an error that was corrected.
+        host.nmi (monitor): The hardware raised a non-maskable interrupt. See the BMC's event log.
+        cpu.hot (monitor): A processor was slowed for heat. Check the cooling.
         host.error.deferred (monitor): Memory holds bad data that nothing has used yet.
         host.error.before-boot (monitor): The firmware or a processor kept an error from before this boot.
     """
@@ -71,6 +73,7 @@ def test_pcie_errors(kernel_log: KernelLog, thresholds: Thresholds, findings: Fi
         pcie.non-fatal (monitor): An uncorrected error that the link survived.
         pcie.corrected (monitor): A corrected error. If there are many, reseat the device.
         pcie.not-recovered (monitor): The kernel could not recover the devices behind a port.
+        pcie.inaccessible (monitor): A device did not come back from a reset or from sleep. Power the node off and on.
         pcie.link-lost (monitor): The device in a slot lost its link, or was taken out.
         iommu.fault (monitor): The IOMMU blocked a device. Boot with `iommu=pt`, and on bare metal turn ACS off.
     """

@@ -63,9 +63,9 @@ def test_input(unread: list[JobFault], findings: Findings) -> None:
 
 
 def test_gpu_burn(burn: Burn, thresholds: Thresholds, findings: Findings) -> None:
-    """gpu-burn ran to its end on every GPU, none computed a wrong result, and none is far slower than the others.
+    """gpu-burn ran to its end on every GPU, none computed a wrong result, and none is hot or far slower than the rest.
 
-    Thresholds: `load.slowest_gpu`
+    Thresholds: `load.slowest_gpu`, `gpu.temperature`
     Run against: reconstructed output
     Codes:
         gpu-burn.all-wrong (inconclusive): Four or more GPUs all gave wrong results. Check the build and the driver.
@@ -77,6 +77,16 @@ def test_gpu_burn(burn: Burn, thresholds: Thresholds, findings: Findings) -> Non
         findings.add("inconclusive", message, code="gpu-burn.all-wrong", kind="event", evidence=burn.workers[0].lines)
         return
     for worker in burn.workers:
+        if (most := thresholds.gpu.temperature) and worker.temperature >= most:
+            findings.add(
+                "monitor",
+                f"it reached {worker.temperature} C in gpu-burn, and should stay below {most} C",
+                code="gpu.hot",
+                part=worker.part,
+                threshold="gpu.temperature",
+                measured=worker.temperature,
+                expected=most,
+            )
         if worker.wrong:
             message, code = "it computed wrong results in gpu-burn", "gpu.wrong-result"
             findings.add("replace", message, code=code, kind="wrong-data", part=worker.part, evidence=worker.lines)

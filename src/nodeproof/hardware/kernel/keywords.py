@@ -4,17 +4,20 @@ There may be at most 62 in all: see `Words`.
 """
 
 GPU = ("NVRM", "Xid", "nvidia")
-NETWORK = ("mlx5", "mlx4", "infiniband", "ipoib", "efa ", "efa:", "ena ", " carrier", "bnxt", "irdma", "hfi1", "cxi_")
+NETWORK = (
+    *("mlx", "infiniband", "ipoib", "efa ", "efa:", "ena ", " carrier", "NETDEV WATCHDOG"),
+    *("bnxt", "irdma", "hfi1", "cxi_", "ionic ", "gvnic "),
+)
 NEURON = ("euron", "NEURON")
 ACCELERATORS = ("amdgpu", "habanalabs", "i915 0", "xe 0000", "ncorrectable")
 CRASHES = (
     *("Kernel panic", "LOCKUP", "detected stall", "blocked for more", "BUG:", "BUG at", "Oops", "protection fault"),
-    *("reboot is needed", "WARNING: CPU", "</TASK>", "end trace", "nvidia", "amdgpu", "habanalabs", "euron", "mlx5"),
+    *("reboot is needed", "WARNING: CPU", "</TASK>", "end trace", "nvidia", "amdgpu", "habanalabs", "euron", "mlx"),
     "lockup",
 )
-MACHINE = ("mce:", "MCE", "Hardware Error", "EDAC", "Memory failure", "Kernel panic")
+MACHINE = ("mce:", "MCE", "Hardware Error", "EDAC", "Memory failure", "Kernel panic", "cpu clock", " reason ")
 PCIE = ("AER", "PCIe Bus Error", "DPC:", "aer_")
-BUS = ("AMD-Vi", "DMAR", "smmu", "pciehp")
+BUS = ("AMD-Vi", "DMAR", "smmu", "pciehp", "; giving up", "inaccessible")
 STORAGE = ("nvme", "error, dev", "I/O error", "Disk failure", "-fs ", "XFS", "BTRFS")
 
 SUBJECTS = (GPU, NETWORK, NEURON, ACCELERATORS, CRASHES, MACHINE, PCIE, BUS, STORAGE)

@@ -16,6 +16,8 @@ CORRECTED = Kind("host.error.corrected", Verdict.MONITOR, "corrected hardware er
 UNCORRECTED = Kind("host.error.uncorrected", Verdict.REBOOT, "uncorrected hardware error")
 DEFERRED = Kind("host.error.deferred", Verdict.MONITOR, "uncorrected hardware error in data that nothing has used")
 LEFT_OVER = Kind("host.error.before-boot", Verdict.MONITOR, "hardware error recorded before this boot")
+NMI = Kind("host.nmi", Verdict.MONITOR, "the hardware raised a non-maskable interrupt", "see the BMC's event log")
+CPU_HOT = Kind("cpu.hot", Verdict.MONITOR, "a processor was slowed for heat", "check the cooling")
 
 PCIE_CORRECTED = Kind("pcie.corrected", Verdict.MONITOR, "corrected PCIe error")
 PCIE_NON_FATAL = Kind("pcie.non-fatal", Verdict.MONITOR, "uncorrected, non-fatal PCIe error")
@@ -25,6 +27,7 @@ PCIE_NOT_RECOVERED = Kind(
     "pcie.not-recovered", Verdict.MONITOR, "the kernel could not recover the devices behind this port from a PCIe error"
 )
 LINK_LOST = Kind("pcie.link-lost", Verdict.MONITOR, "the device in this port's slot lost its link, or was taken out")
+INACCESSIBLE = Kind("pcie.inaccessible", Verdict.MONITOR, "the device did not come back from a reset or from sleep")
 IOMMU_FAULT = Kind(
     "iommu.fault",
     Verdict.MONITOR,
@@ -42,6 +45,8 @@ _WORDS = {
     ),
     DEFERRED: re.compile(r"\[Hardware Error\]: Deferred error"),
     CORRECTED: re.compile(r"Machine check events logged|\[Hardware Error\]: Corrected error"),
+    NMI: re.compile(r"NMI received for unknown reason|NMI: (?:PCI system|IOCK) error"),
+    CPU_HOT: re.compile(r"above threshold, cpu clock (?:is )?throttled"),
 }
 # Bits of a bank's status register.
 _UNCORRECTED_BIT, _CONTEXT_CORRUPT_BIT = 1 << 61, 1 << 57
@@ -60,6 +65,9 @@ _IOMMU = re.compile(
 _REQUESTER = re.compile(
     r"(?:device=|Request device \[(?:0x)?|client: )((?:[0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])"
 )
+_INACCESSIBLE = re.compile(r"not ready \d+ms after [^;]{1,40}; giving up|power state .{1,60}inaccessible")
+_OWN_CHECKS = ("nvidia ", "nvme ", "mlx", "efa ", "amdgpu ")
+"""These drivers' messages are judged with the others of their device."""
 _SLOT_LOST = re.compile(r"pciehp.{0,40}Slot\([^)]{1,20}\): (?:Link Down|Card not present)")
 
 
@@ -176,14 +184,20 @@ def _pcie_kind(severity: str) -> Kind:
 
 
 def bus_faults(log: KernelLog) -> list[Event]:
-    """The IOMMU's refusals, and slots that lost their device."""
+    """The IOMMU's refusals, slots that lost their device, and devices that no longer answer."""
     events = Events()
     for entry in log.messages(keywords.BUS):
-        kind = IOMMU_FAULT if _IOMMU.search(entry.text) else LINK_LOST if _SLOT_LOST.search(entry.text) else None
-        # A virtual machine's empty slots say so at boot.
-        if kind == IOMMU_FAULT or (kind and not _while_booting(log, entry)):
-            named = _REQUESTER.search(entry.text) or _SOURCE.search(entry.text)
-            events.add(kind, _device(pci_address(named[1]) if named else ""), entry)
+        text = entry.text
+        if _IOMMU.search(text):
+            kind = IOMMU_FAULT
+        elif _SLOT_LOST.search(text) and not _while_booting(log, entry):  # A guest's empty slots say so at boot.
+            kind = LINK_LOST
+        elif _INACCESSIBLE.search(text) and not text.startswith(_OWN_CHECKS):
+            kind = INACCESSIBLE
+        else:
+            continue
+        named = _REQUESTER.search(text) or _SOURCE.search(text)
+        events.add(kind, _device(pci_address(named[1]) if named else ""), entry)
     return events.all()
 
 

@@ -16,8 +16,10 @@ _MELLANOX = re.compile(
 )
 _EFA = re.compile(rf"\b(?:efa:? (?:probe of )?(?P<pci>{PCI})|infiniband (?P<name>(?:rdmap|efa_)\w+))")
 _ENA = re.compile(rf"\bena (?P<pci>{PCI})(?P<name>)")
-_OTHER = re.compile(rf"\b(?:bnxt_\w+|irdma|hfi1|cxi_\w+):? (?P<pci>{PCI})(?P<name>)")
+_OTHER = re.compile(rf"\b(?:bnxt_\w+|irdma|ice|i40e|hfi1|cxi_\w+|ionic|gvnic):? (?P<pci>{PCI})(?P<name>)")
 _NOT_STARTED = r"probe .*failed with error"
+_WATCHDOG = re.compile(r"NETDEV WATCHDOG: (?!CPU:)(\S+) \(|(\S+): NETDEV WATCHDOG: CPU:")
+_STALLED = Kind("card.queue-stalled", Verdict.MONITOR, "a transmit queue stalled")
 
 # The fatal ones are those of NVSentinel's NIC monitor design, which also lists the first two as harmless.
 _MELLANOX_RULES = Rules(
@@ -47,7 +49,7 @@ _MELLANOX_RULES = Rules(
             Kind("card.firmware-issue", Verdict.MONITOR, "the firmware reported a health issue"),
         ),
         ("Cable error", Kind("card.cable-error", Verdict.MONITOR, "the cable or its transceiver reported an error")),
-        ("TX timeout", Kind("card.queue-stalled", Verdict.MONITOR, "a transmit queue stalled")),
+        ("TX timeout", _STALLED),
         (
             r"mlx5_handle_error_cqe|[Ee]rror cqe on|dump error cqe",
             Kind("card.request-failed", Verdict.MONITOR, "a request failed, often by a job's bug"),
@@ -81,7 +83,7 @@ _ENA_RULES = Rules(
         (r"not supported|[Uu]nsupported|LLQ|Cannot set (?:host|debug|indirect)", None),
     ],
 )
-_OTHER_RULES = Rules("nic", [])
+_OTHER_RULES = Rules("nic", [("NETDEV WATCHDOG", None)])
 
 _SLOT = re.compile(
     rf"mlx[45]_core (?P<pci>{PCI}): (?P<available>\d{{1,6}}\.\d+) Gb/s available PCIe bandwidth"
@@ -102,8 +104,12 @@ def ena_events(log: KernelLog) -> list[Event]:
 
 
 def other_events(log: KernelLog) -> list[Event]:
-    """Broadcom's, Intel's, Cornelis's and HPE's cards."""
-    return _OTHER_RULES.events(_sent_by(log, _OTHER, ""))
+    """The cards of Broadcom, Intel, Cornelis, HPE, AMD and Google, and any whose queue stalls."""
+    stalls = Events()
+    for entry in log.entries.about(keywords.NETWORK):
+        if (match := _WATCHDOG.search(entry.text)) and not re.search(r"\b(?:mlx[45]_\w+|ena)\b", entry.text):
+            stalls.add(_STALLED, Part(match[1] or match[2]), entry)
+    return stalls.all() + _OTHER_RULES.events(_sent_by(log, _OTHER, ""))
 
 
 def _sent_by(log: KernelLog, driver: re.Pattern[str], kind: PartKind) -> Iterator[tuple[Entry, Part]]:

@@ -7,9 +7,10 @@ from nodeproof.hardware.base import Tool
 from nodeproof.model.command import Command, Result
 from nodeproof.model.part import Part
 
-_PROGRESS = re.compile(r"^.{0,80}?\d%\s+proc'd: (.*?)\s+errors: (.*?)(?:\s+temps: .*)?$", re.MULTILINE)
+_PROGRESS = re.compile(r"^.{0,80}?\d%\s+proc'd: (.*?)\s+errors: (.*?)(?:\s+temps: (.*))?$", re.MULTILINE)
 _WORKER = re.compile(r"(-?\d{1,12}) \((?:(\d{1,12})|[^)]{1,20}) Gflop/s\)")
 _ERRORS = re.compile(r"(?:^|- )\s*(-?\d{1,20})\s*(\(DIED!\))?")
+_DEGREES = re.compile(r"(\d{1,3}) C|--")
 _RESULT = re.compile(r"^\s*GPU (\d{1,3}): (OK|FAULTY)\s*$", re.MULTILINE)
 _TESTED = re.compile(r"Tested (\d{1,3}) GPUs:")
 _LISTED = re.compile(r"^GPU (\d{1,3}): (.{1,100}?) \(UUID: ([^)\n]{1,80})\)", re.MULTILINE)
@@ -30,6 +31,8 @@ class Worker:
     part: Part
     gflops: int = 0
     """Its last speed."""
+    temperature: int = 0
+    """Its highest."""
     wrong: bool = False
     """It computed wrong results."""
     died: bool = False
@@ -75,6 +78,8 @@ def parse(result: Result) -> Burn:
             own.wrong |= count != "0" and not own.died
             if (own.wrong or own.died) and not own.lines:
                 own.lines.append(line[0])
+        for position, degrees in enumerate(_DEGREES.findall(line[3] or "")[: len(speeds)]):
+            worker(position).temperature = max(worker(position).temperature, int(degrees or 0))
     results = list(_RESULT.finditer(text))
     for found in results:
         own = worker(int(found[1]))
@@ -83,7 +88,7 @@ def parse(result: Result) -> Burn:
         own.lines.append(found[0].strip())
     tested = _TESTED.search(text)
     # The summary also calls a GPU OK that never finished one round.
-    idle = _PROGRESS.search(text) and not all(own.gflops for own in workers.values())
+    idle = (single or _PROGRESS.search(text)) and not all(own.gflops for own in workers.values())
     complete = bool(tested and not idle and len(results) >= max(int(tested[1]), len(workers), 1))
     return Burn(list(workers.values()), complete, _COMPLAINT.findall(text)[:10])
 
