@@ -45,7 +45,8 @@ def finish(nodes):
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_stops_every_job_and_still_writes_the_reports(bed, pair, operator, name, workers):
     bed.start()
-    run = operator.start(*bed.options, "test_site.py", "-n", workers)
+    # If these tests run under nohup, the run would ignore SIGHUP too.
+    run = operator.start(*bed.options, "test_site.py", "-n", workers, enter=("env", "--default-signal"))
     working(pair)
 
     # A terminal signals the whole group; kill, only the controller.
