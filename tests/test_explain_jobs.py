@@ -210,6 +210,15 @@ FATAL = ("ERROR", "detected NVSwitch fatal error 20034 on fid 0 on NVSwitch pci 
 STATUS = (
     "● nvidia-fabricmanager.service - NVIDIA fabric manager service\n     Loaded: loaded (/lib/{};)\n     Active: {}\n"
 )
+TROUBLE = (
+    "'nvidia.com/gpu' device marked unhealthy: GPU-1",
+    "   GUID 0x1 port 1: [SymbolErrorCounter == 65535]",
+    "     rx_crc_errors_phy: 9912331",
+    "critical_warning     : 0x4",
+    "mlx5_1 port 1 ==> eth3 (Down)",
+    "Not responding       slurm     2026-03-04T04:00:00 gpu002",
+    'DCGM_FI_DEV_ROW_REMAP_FAILURE{gpu="0"} 1',
+)
 OUTPUTS = {
     "table, then a hang": (TABLE + timed_out(0), "inconclusive", "job.timeout"),
     "table, then an unknown error": (f"{TABLE}RuntimeError: the sky fell\n", "inconclusive", "job.error"),
@@ -238,6 +247,19 @@ OUTPUTS = {
     "restarted since": (manager(FATAL, ("INFO", "Fabric Manager version 570 is running")), "healthy", None),
     "service failed": (STATUS.format("nvidia-fabricmanager.service", "failed"), "inconclusive", "fabric-manager.down"),
     "service runs": (STATUS.format("nvidia-fabricmanager.service", "active (running)"), "healthy", None),
+    **{
+        f"a clean table, then unread trouble {number}": (
+            f"{TABLE}\n$ check\n{line}\n",
+            "inconclusive",
+            "input.unread-error",
+        )
+        for number, line in enumerate(TROUBLE)
+    },
+    "a clean table, then settings": (
+        f"{TABLE}\n$ env\nTORCH_NCCL_ASYNC_ERROR_HANDLING=1\nrx_errors: 0\n",
+        "healthy",
+        None,
+    ),
 }
 
 

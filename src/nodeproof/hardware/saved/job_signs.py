@@ -153,23 +153,27 @@ _SIGNS = [
 WORDS = (
     *("rror", "RROR", "ail", "AIL", "xception", "imeout", "imed out", "Traceback", "CANCELLED", "NCCL WARN", "ssert"),
     *("f memory", "f Memory", "oom", "OOM", "bad_alloc", "GPU is lost", "fallen off", "GPU requires", "signal"),
-    *("egmentation", "SIG", "EXHAUSTED", "_STATUS_", "nterrupt", "not responding", "Connection ", "mpirun ", "No "),
-    *("STEPD TERMINATED", " died", "count reported", "count too low", "RealMemory"),
-    *("ncorrect", "FATAL", "atal", "CRITICAL", "ritical", "Abort", "Killed", "core dumped", "ismatch", "Can't "),
-    *("memory limit", "quota", "stuck", "ORTE", "retry count", "access fault", "Broken pipe", "Unable", "not found"),
+    *("egmentation", "SIG", "EXHAUSTED", "_STATUS_", "nterrupt", "ot responding", "Connection ", "mpirun ", "No "),
+    *("STEPD TERMINATED", " died", " count ", "RealMemory"),
+    *("ncorrect", "FATAL", "atal", "CRITICAL", "ritical", "Abort", "Killed", "core dumped", "ismatch", "an't "),
+    *("memory limit", "quota", "stuck", "ORTE", "access fault", "Broken pipe", "Unable", "not found"),
     *("abort state", "collectives status", "NRT_EXEC", "lost", "denied", "refused", "UNREACHABLE", "anic", "ssh:"),
+    *("nhealthy", "NotReady", "(Down)", "(dead)"),
 )
 """Each line with a sign or an error has one. They spare the patterns the rest of a large log."""
 
 _ERROR = re.compile(
     r"\b(?:ERROR|FATAL|FAIL(?:ED|URE)?|CRITICAL|UNREACHABLE|Aborted|Killed|core dumped|Unable to|command not found)\b"
     r"|(?i:\b(?:error|fatal|failure)(?:: *\S| -?[1-9])|\bfailed\b|uncorrectable|\btimed out\b|\bpanic\b"
-    r"|permission denied|connection refused)|\bCritical\b"
+    r"|permission denied|connection refused|\bunhealthy\b|not responding|fallen off|can't open"
+    r"|(?:errors|ErrorCounter|critical_warning)\w{0,20} {0,60}(?:==|:) *(?:0x0*)?[1-9]|_FAILURE\{.{0,600}\} [1-9])"
+    r"|\bCritical\b|NotReady\b|\(Down\)|inactive \(dead\)"
 )
 _SSH = re.compile(r"(?:ERROR: .{0,100})?(?:ssh|ssh_\w+|kex_\w+): |Connection (?:closed|reset) by \S+ port \d")
 """A host that a sweep could not reach is no failed job."""
 _HARMLESS = re.compile(
-    r"(?i:\b(?:0|no) (?:uncorrectable|failed|errors?)|(?:error|failed|failure|uncorrectable)\w*\W{1,20}(?:0|no|n/a)\b)"
+    r"(?i:\b(?:0|no) (?:uncorrectable|failed|errors?|unhealthy)"
+    r"|(?:error|failed|failure|uncorrectable|unhealthy)\w*\W{1,20}(?:0|no|n/a|false)\b)"
     r"|NCCL INFO|Warning: |WARNING|Unable to register cu\w+ factory|\bpdsh@\S+: |^clush: "
 )
 
