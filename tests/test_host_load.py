@@ -89,6 +89,19 @@ def test_stress_ng_has_verified_only_what_it_read_back(operations, verified):
     assert STRESS.parse(Result(exit_code=0, stdout=text)).verified_bytes == verified
 
 
+@pytest.mark.parametrize(
+    ("asked", "ran", "short"),
+    [(60, 59.2, False), (60, 31, True), (1, 0.62, False), (2, 1.3, False), (1, 0, True), (1, None, True)],
+)
+def test_a_stressor_that_starts_late_is_not_cut_short(asked, ran, short):
+    times = {"cpu": asked, "vm": asked, "hdd": asked, "switch": asked} | ({} if ran is None else {"fork": ran})
+    text = "".join(
+        f"    - stressor: {name}\n      bogo-ops: 9\n      wall-clock-time: {time}\n" for name, time in times.items()
+    )
+
+    assert list(STRESS.parse(Result(exit_code=0, stdout=text)).cut_short(asked)) == (["fork"] if short else [])
+
+
 def test_the_built_in_test_on_python_3_6_and_with_lines_lost(tmp_path):
     old = [*Path.home().glob(".pyenv/versions/3.6.*/bin/python3"), shutil.which("python3.6") or require("python3")][0]
     (tmp_path / "python3").symlink_to(old)

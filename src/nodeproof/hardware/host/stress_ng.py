@@ -42,6 +42,8 @@ _WRONG_RESULT: dict[PartKind, re.Pattern[str]] = {
     "memory": re.compile(r"detected \d+ (?:memory|bit) error"),
     "disk": re.compile(r"incorrect data found"),
 }
+_START_SECONDS = 1
+"""On a loaded host, a stressor starts this much after the first, and ends with it."""
 _SIGNS = ("- stressor: ", "stress-ng: ", " MiB to verify")
 
 
@@ -66,7 +68,7 @@ class StressRun:
     def cut_short(self, seconds: float) -> dict[str, float]:
         """The stressors that did not run for about this long, with their time. stress-ng exits with 0 all the same."""
         ran = {name: self.stressors[name].seconds if name in self.stressors else 0 for name in STRESSORS}
-        return {name: time for name, time in ran.items() if time < 0.9 * seconds}
+        return {name: time for name, time in ran.items() if not time or time < 0.9 * seconds - _START_SECONDS}
 
 
 def _command(host: Host) -> Command:
