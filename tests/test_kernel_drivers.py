@@ -15,6 +15,7 @@ from nodeproof.hardware.kernel.keywords import KEYWORDS
 from nodeproof.hardware.kernel.scan import Scan
 from nodeproof.model.command import Result
 from nodeproof.model.errors import Untested
+from nodeproof.model.words import Words
 from nodeproof.thresholds.schema import Thresholds
 from nodeproof.thresholds.sections.kernel import Kernel
 
@@ -125,8 +126,14 @@ def test_each_family_of_messages(messages, expected):
     assert ", ".join(f"{event.code} {event.verdict}" for event in events_in(stamped(messages))) == expected
 
 
-def test_the_keywords_are_few_enough_for_the_fast_search():
-    assert len(KEYWORDS) <= 62
+def test_any_number_of_long_and_short_words_is_found_in_order():
+    words = [*KEYWORDS, *(f"word{number}." for number in range(150)), "ab"]
+    lines = [f"é {word} and {word}" for word in reversed(words)]
+    text = "\nnothing\n".join(lines)
+
+    assert Words(words).lines_in(text) == lines
+    assert Words(words).found_in(text) == set(words)
+    assert Words(words).any_in("word149.") and not Words(words).any_in("word150.")
 
 
 def test_an_acknowledged_event_keeps_its_code_as_a_note():

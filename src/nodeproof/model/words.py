@@ -5,30 +5,42 @@ from collections.abc import Iterable
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
+_MOST_WORDS = 64
+"""That the library searches for with vector instructions. More take ten times as long."""
+_PREFIX = 4
+"""Bytes of each word that those instructions compare. One shorter word lowers that for all, and slows the search."""
+
 
 class Words:
-    """Up to 64 words are searched for with vector instructions. More take several times as long."""
-
     def __init__(self, words: Iterable[str]) -> None:
         self.words = tuple(dict.fromkeys(words))
 
     @functools.cached_property
-    def _automaton(self) -> BytesAhoCorasick:
+    def _groups(self) -> list[tuple[list[str], BytesAhoCorasick]]:
+        short, long = ([word for word in self.words if (len(word) < _PREFIX) == is_short] for is_short in (True, False))
+        groups = [words[at : at + _MOST_WORDS] for words in (short, long) for at in range(0, len(words), _MOST_WORDS)]
         # The library is fast only with a leftmost kind of match, and only on bytes.
-        return BytesAhoCorasick([word.encode() for word in self.words], matchkind=MatchKind.LeftmostLongest)
+        return [
+            (words, BytesAhoCorasick([word.encode() for word in words], matchkind=MatchKind.LeftmostLongest))
+            for words in groups
+        ]
 
     def any_in(self, text: str) -> bool:
-        return bool(self._automaton.find_matches_as_indexes(_bytes(text)))
+        return any(automaton.find_matches_as_indexes(_bytes(text)) for _, automaton in self._groups)
 
     def found_in(self, text: str) -> set[str]:
-        return {self.words[number] for number, _, _ in self._automaton.find_matches_as_indexes(_bytes(text))}
+        return {
+            words[number]
+            for words, automaton in self._groups
+            for number, _, _ in automaton.find_matches_as_indexes(_bytes(text))
+        }
 
     def lines_in(self, text: str) -> list[str]:
         """Each line that holds one of the words, without its newline."""
         data = _bytes(text)
-        matches = self._automaton.find_matches_as_indexes(data)
+        starts = [start for _, automaton in self._groups for _, start, _ in automaton.find_matches_as_indexes(data)]
         lines, end = [], 0
-        for _, position, _ in matches:
+        for position in sorted(starts):
             if position >= end:
                 end = data.find(b"\n", position)
                 end = len(data) if end < 0 else end

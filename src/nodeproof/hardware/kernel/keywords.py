@@ -1,7 +1,4 @@
-"""The words that make a line of the kernel log worth reading, by subject. None has a special meaning to awk.
-
-There may be at most 62 in all: see `Words`.
-"""
+"""The words that make a line of the kernel log worth reading, by subject. None has a special meaning to awk."""
 
 GPU = ("NVRM", "Xid", "nvidia")
 NETWORK = (
