@@ -17,12 +17,13 @@ class Words:
 
     @functools.cached_property
     def _groups(self) -> list[tuple[list[str], BytesAhoCorasick]]:
-        short, long = ([word for word in self.words if (len(word) < _PREFIX) == is_short] for is_short in (True, False))
-        groups = [words[at : at + _MOST_WORDS] for words in (short, long) for at in range(0, len(words), _MOST_WORDS)]
+        short = [word for word in self.words if len(word) < _PREFIX]
+        long = [word for word in self.words if len(word) >= _PREFIX]
+        groups = [short, *(long[at : at + _MOST_WORDS] for at in range(0, len(long), _MOST_WORDS))]
         # The library is fast only with a leftmost kind of match, and only on bytes.
         return [
             (words, BytesAhoCorasick([word.encode() for word in words], matchkind=MatchKind.LeftmostLongest))
-            for words in groups
+            for words in filter(None, groups)
         ]
 
     def any_in(self, text: str) -> bool:
