@@ -103,9 +103,9 @@ def watch(nodes: str, interval: float, once: bool, state_dir: Path, **given: Any
     pods, targets, notice = pod_options.read({"nodes": nodes, **given}), _targets(nodes), _notices()
     source = Machines(pods=pods) if pods else machines(given["ssh_config"], given["ssh_user"], targets, Path.cwd())
     checks = _Checks(given["checks"], given["thresholds"], given["instance_type"])
-    checks.judge(
-        [NodeState(targets[0], {}, None)], Samples({}, {}, frozenset({"nothing"}))
-    )  # Refuses bad checks at once.
+    nothing = Samples({}, {}, frozenset({"nothing"}))
+    checks.judge([NodeState(targets[0], {}, None)], nothing)  # Refuses bad checks at once.
+    gc.freeze()  # What is loaded by now stays. Going through it after each pass would delay every event.
     chosen = [outputs.to_file(given["events"])]
     chosen += [outputs.to_webhook(given["webhook"])] if given["webhook"] else []
     chosen += [outputs.to_cloudwatch(given["cloudwatch"])] if given["cloudwatch"] else []
