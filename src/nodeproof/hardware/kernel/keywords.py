@@ -3,7 +3,7 @@
 GPU = ("NVRM", "Xid", "nvidia")
 NETWORK = (
     *("mlx", "infiniband", "ipoib", "efa ", "efa:", "ena ", " carrier", "NETDEV WATCHDOG"),
-    *("bnxt", "irdma", "hfi1", "cxi_", "ionic ", "gvnic "),
+    *("bnxt", "irdma", "hfi1", "cxi_", "ionic ", "gvnic ", "mana "),
 )
 NEURON = ("euron", "NEURON")
 ACCELERATORS = ("amdgpu", "habanalabs", "i915 0", "xe 0000", "ncorrectable")

@@ -16,7 +16,7 @@ _MELLANOX = re.compile(
 )
 _EFA = re.compile(rf"\b(?:efa:? (?:probe of )?(?P<pci>{PCI})|infiniband (?P<name>(?:rdmap|efa_)\w+))")
 _ENA = re.compile(rf"\bena (?P<pci>{PCI})(?P<name>)")
-_OTHER = re.compile(rf"\b(?:bnxt_\w+|irdma|ice|i40e|hfi1|cxi_\w+|ionic|gvnic):? (?P<pci>{PCI})(?P<name>)")
+_OTHER = re.compile(rf"\b(?:bnxt_\w+|irdma|ice|i40e|hfi1|cxi_\w+|ionic|gvnic|mana):? (?P<pci>{PCI})(?P<name>)")
 _NOT_STARTED = r"probe .*failed with error"
 _WATCHDOG = re.compile(r"NETDEV WATCHDOG: (?!CPU:)(\S+) \(|(\S+): NETDEV WATCHDOG: CPU:")
 _STALLED = Kind("card.queue-stalled", Verdict.MONITOR, "a transmit queue stalled")
@@ -104,7 +104,7 @@ def ena_events(log: KernelLog) -> list[Event]:
 
 
 def other_events(log: KernelLog) -> list[Event]:
-    """The cards of Broadcom, Intel, Cornelis, HPE, AMD and Google, and any whose queue stalls."""
+    """The cards of Broadcom, Intel, Cornelis, HPE, AMD, Google and Microsoft, and any whose queue stalls."""
     stalls = Events()
     for entry in log.entries.about(keywords.NETWORK):
         if (match := _WATCHDOG.search(entry.text)) and not re.search(r"\b(?:mlx[45]_\w+|ena)\b", entry.text):

@@ -16,7 +16,7 @@ PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _ERROR = re.compile(
     r"(?<![a-z_])(?:errors?|err|fail(?:s|ed|ure|ing)?|fatal|time ?d? ?out|unrecoverable|uncorrect\w+|hang|hung"
     r"|lost|halted|abort(?:ed|ing)?|corrupt\w*|unable to|cannot|can't|could ?n[o']t|not respond\w*"
-    r"|bad state|fault|invalid|assert(?:ion)?|stuck|stalled|critical|NV_ERR_\w+)(?![a-z_=])",
+    r"|bad state|fault|invalid|assert(?:ion)?|stuck|stalled|critical|severe|H/W interrupt|NV_ERR_\w+)(?![a-z_=])",
     re.IGNORECASE,
 )
 _OF_THE_BUS = re.compile(r"AER:|PCIe Bus Error|aer_|AMD-Vi|error status/mask|: +\[ ?\d+\] \w+")
