@@ -243,9 +243,14 @@ def _prefixed(prefix: re.Pattern[str], line: str, any_name: bool) -> tuple[Label
     if line.startswith(("pdsh@", "clush: ")):
         return NOBODY, None
     match = prefix.match(line)
-    if match and (any_name or is_a_name(match[1])):
-        return Label(re.sub(r"\.(?:log|txt|out|dmesg)$", "", match[1])), line[match.end() :]
+    if match and (label := _label(match[1], any_name)):
+        return label, line[match.end() :]
     return NOBODY, line
+
+
+@functools.lru_cache(8192)
+def _label(prefix: str, any_name: bool) -> Label | None:
+    return Label(re.sub(r"\.(?:log|txt|out|dmesg)$", "", prefix)) if any_name or is_a_name(prefix) else None
 
 
 def _marked_headers(lines: list[str], labelled: list[tuple[Label, str | None]]) -> dict[int, str]:
