@@ -19,13 +19,14 @@ echo "${{NODEPROOF_ACTION:-reboot}}" >>repairs
 {{ printf %s '{boot}'; cat lasting 2>/dev/null; }} >kmsg
 cat /proc/sys/kernel/random/uuid 1<>boot_id
 """
-# A reboot under Slurm. It lasts for as long as the file `powered-off` is there.
+# A reboot under Slurm. It lasts for as long as the file `powered-off` is there, and then a second: Slurm can date a
+# boot a second early, and goes on waiting if that is before its request.
 _SLURMD = """#!/bin/sh
 NODEPROOF_NODE=$(uname -n) {restart}
 name=s-$(uname -n)
 pid=$(cat {folder}/slurm/$name.pid)
 stopped="while kill -0 $pid || [ -e {folder}/powered-off ]; do sleep 0.05; done"
-setsid -f sh -c "kill $pid; $stopped; exec {slurmd} -b -N $name" </dev/null >/dev/null 2>&1
+setsid -f sh -c "kill $pid; $stopped; sleep 1; exec {slurmd} -b -N $name" </dev/null >/dev/null 2>&1
 """
 
 
